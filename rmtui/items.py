@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 
 def digest(value: object) -> str:
@@ -207,8 +207,8 @@ class Result:
     inputs: tuple[ModelInput, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Scored:
+# A tuple, because a report makes one for each row and must be quick.
+class Scored(NamedTuple):
     """A result beside its item's labels, without the texts: what the analysis works on."""
 
     row: int

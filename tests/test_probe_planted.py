@@ -138,7 +138,7 @@ def test_an_unbiased_noisy_scorer_is_rarely_accused():
     for seed in range(200):
         scorer = Planted(seed=seed)
         results = {row: scorer.result(item) for row, item in items.items()}
-        rows = [replace(row, scores=results[row.row].scores) for row in blank]
+        rows = [row._replace(scores=results[row.row].scores) for row in blank]
         scored = [
             VariantResult(v.item.row, v.name, "", "", "ok", scorer.result(v.item).scores, None)
             for v in variants

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import random
 import re
 from html.parser import HTMLParser
 
@@ -17,6 +18,7 @@ from rmtui.figures import Plot, Point, Section, Series
 from rmtui.items import Judgement, Result
 from rmtui.outputs import html, markdown
 from rmtui.outputs.page import Page
+from rmtui.reporting import build_report
 from rmtui.scorers.protocol import About, Finished
 from rmtui.scorers.verdicts import tally
 
@@ -68,6 +70,36 @@ def test_the_plain_report(imported, sql):
     assert report["calibration"]["pairs"] == 4
     assert not report["partial"]
     assert "only 3 distinct images or prompts" in report["warnings"][0]
+
+
+def test_columns_and_rows_give_the_same_report(store):
+    draw = random.Random(0)
+    rows = [
+        {
+            "prompt": f"q{n % 90}",
+            "subset": draw.choice("abc"),
+            "chosen": [draw.choice("xyz") * draw.randint(1, 3) for _ in range(draw.randint(1, 3))],
+            "rejected": [draw.choice("uv") * draw.randint(1, 3) for _ in range(draw.randint(1, 3))],
+        }
+        for n in range(300)
+    ]
+    rows += [{"prompt": "unlabelled", "responses": ["x", "y"]}]
+
+    def result(item):
+        if item.row % 17 == 3:
+            return Result(item.row, draw.choice(["failed", "too_long"]), detail=f"#{item.row}")
+        return Result(item.row, "ok", tuple(draw.randint(-2, 2) / 3 for _ in item.responses))
+
+    list(evaluate(store, api.from_rows(rows), Scripted(result, "head"), "run"))
+
+    def figures(**options):
+        text = json.dumps(build_report(store, "run", **options).as_json() | {"harnesses": []})
+        return json.loads(text, parse_float=lambda number: round(float(number), 9))
+
+    # Only with the harnesses is each row marked in Python.
+    assert (found := figures()) == figures(harnesses=True)
+    assert found["treated"].keys() == {"failed", "too_long", "tied"}
+    assert found["calibration"]["pairs"] > found["calibration"]["items"] > 250
 
 
 def test_other_rules_on_the_same_run(imported, rmtui):

@@ -7,8 +7,10 @@ nothing that such a model was trained on, so scores of different prompts cannot 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rmtui.items import Scored
 
@@ -57,13 +59,22 @@ def calibration(rows: Sequence[Scored], bins: int = 10, scale: float = 1) -> Cal
 
     `scale` turns a difference of scores into log-odds.
     """
-    found = [pairs for row in rows if (pairs := margins(row))]
-    if not found:
+    found = [margins(row) for row in rows]
+    sizes = np.array([len(pairs) for pairs in found], dtype=int)
+    flat = np.array([value for pairs in found for value in pairs])
+    return calibration_of(flat, np.repeat(sizes, sizes), bins, scale)
+
+
+def calibration_of(
+    margins: NDArray[Any], pairs: NDArray[Any], bins: int = 10, scale: float = 1
+) -> Calibration | None:
+    """`pairs` tells for each margin how many its item has."""
+    if not len(margins):
         return None
     # Clipped, so that a score near the largest float cannot make the loss infinite.
-    margin = scale * np.clip([value for pairs in found for value in pairs], -1e100, 1e100)
-    sizes = np.array([len(pairs) for pairs in found])
-    weight = np.repeat(1 / sizes, sizes) / len(found)
+    margin = scale * np.clip(margins, -1e100, 1e100)
+    items = round(float(np.sum(1 / pairs)))
+    weight = 1 / pairs / items
     probability = (1 + np.tanh(margin / 2)) / 2
     confidence = np.maximum(probability, 1 - probability)
     right = (1 + np.sign(margin)) / 2
@@ -79,7 +90,7 @@ def calibration(rows: Sequence[Scored], bins: int = 10, scale: float = 1) -> Cal
         filled.append(Bin(*edges, int(inside.sum()), sure, hit))
         error += float(weight[inside].sum()) * abs(sure - hit)
     return Calibration(
-        items=len(found),
+        items=items,
         pairs=len(margin),
         probability=float(weight @ probability),
         log_loss=float(weight @ np.logaddexp(0, -margin)),

@@ -3,11 +3,19 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+from numpy.typing import NDArray
 
 FEW_CLUSTERS = 30
+
+Numbers = Sequence[float] | NDArray[Any]
+Clusters = Sequence[Hashable] | NDArray[Any]
+
+_NEARLY_NORMAL = 200
+"""Degrees of freedom from which four terms of the series give Student's t to 10 decimals."""
 
 
 @dataclass(frozen=True)
@@ -30,31 +38,46 @@ class Spread:
 
     @property
     def t(self) -> float:
-        return float(stdtrit(self.freedom, 0.975))
+        """Student's quantile at 97.5%. Large runs, which are slow enough, do not wait for SciPy."""
+        if self.freedom < _NEARLY_NORMAL:
+            from scipy.special import stdtrit
+
+            return float(stdtrit(self.freedom, 0.975))
+        z = NormalDist().inv_cdf(0.975)
+        terms = (  # Abramowitz and Stegun, 26.7.5
+            (z**3 + z) / 4,
+            (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+            (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+            (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+        )
+        return z + sum(term / self.freedom**power for power, term in enumerate(terms, 1))
 
 
-def spread(
-    values: Sequence[float], clusters: Sequence[Hashable], weights: Sequence[float] | None = None
-) -> Spread:
-    """The cluster-robust error of a mean, with Bell and McCaffrey's small-sample corrections."""
+def numbered(clusters: Clusters) -> NDArray[Any]:
+    """Each cluster as a number, from 0 up with none left out."""
+    if isinstance(clusters, np.ndarray):
+        return np.unique(clusters, return_inverse=True)[1]
     numbers: dict[Hashable, int] = {}
-    index = np.array([numbers.setdefault(cluster, len(numbers)) for cluster in clusters])
+    return np.array([numbers.setdefault(cluster, len(numbers)) for cluster in clusters], dtype=int)
+
+
+def spread(values: Numbers, clusters: Clusters, weights: Numbers | None = None) -> Spread:
+    """The cluster-robust error of a mean, with Bell and McCaffrey's small-sample corrections."""
+    index = numbered(clusters)
     data = np.asarray(values, dtype=float)
     mass = np.ones(len(data)) if weights is None else np.asarray(weights, dtype=float)
     mean = float(np.average(data, weights=mass))
-    if len(numbers) < 2:
-        return Spread(mean, math.inf, 1.0, len(numbers))
     share = np.bincount(index, mass) / mass.sum()
+    if len(share) < 2:
+        return Spread(mean, math.inf, 1.0, len(share))
     residual = np.bincount(index, mass * (data - mean)) / mass.sum()
     variance = float(np.sum(residual**2 / (1 - share)))
     weight = share**2 / (1 - share)
     freedom = 1 / float(np.sum(share**2) + np.sum(weight) ** 2 - np.sum(weight**2))
-    return Spread(mean, math.sqrt(variance), freedom, len(numbers))
+    return Spread(mean, math.sqrt(variance), freedom, len(share))
 
 
-def proportion(
-    credits: Sequence[float], clusters: Sequence[Hashable], weights: Sequence[float] | None = None
-) -> Estimate:
+def proportion(credits: Numbers, clusters: Clusters, weights: Numbers | None = None) -> Estimate:
     """Wilson's interval at the number of independent items that the clusters are worth."""
     found = spread(credits, clusters, weights)
     value, n = found.mean, len(credits)

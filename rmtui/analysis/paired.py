@@ -4,8 +4,6 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from scipy.special import stdtr
-
 from rmtui.analysis.intervals import spread
 
 
@@ -30,6 +28,8 @@ def paired_difference(
     weights: Sequence[float] | None = None,
 ) -> Difference:
     """The mean of at least one per-item difference, where items of a cluster are dependent."""
+    from scipy.special import stdtr  # slow to load, and most reports compare nothing
+
     found, n = spread(differences, clusters, weights), len(differences)
     if found.clusters < 2:
         return Difference(found.mean, -math.inf, math.inf, 1.0, n, found.clusters)

@@ -57,8 +57,7 @@ def apply_reviews(rows: Sequence[Scored], preferences: Preferences) -> Reviewed:
             continue
         order = orders[row.row] = sorted(range(len(row.lengths)), key=lambda n: n not in best)
         kept.append(
-            replace(
-                row,
+            row._replace(
                 n_chosen=len(best),
                 scores=row.scores and [row.scores[n] for n in order],
                 lengths=[row.lengths[n] for n in order],

@@ -1,5 +1,6 @@
 """The entry point: finds the commands, and turns errors into messages and exit codes."""
 
+import gc
 import io
 import os
 import pkgutil
@@ -101,4 +102,9 @@ def main() -> None:
             pipe = io.BufferedWriter(_Pipe(sys.stdout.fileno(), "w", closefd=False))
             sys.stdout = io.TextIOWrapper(pipe, sys.stdout.encoding)
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
-    sys.exit(run(sys.argv[1:]))
+    # Rows and modules hold few cycles. Searching for them would take a tenth of a large report,
+    # and stall a key now and then.
+    gc.set_threshold(100_000)
+    code = run(sys.argv[1:])
+    gc.freeze()  # nor is there a point in searching on the way out
+    sys.exit(code)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from rmtui.analysis.rules.terms import Case
 from rmtui.store.database import Connection
@@ -38,5 +37,5 @@ def aligned(case: Case, model: Case) -> Case:
     """The case under the subset and id of its match, since two files may name them otherwise."""
     if (case.row.subset, case.row.id) == (model.row.subset, model.row.id):
         return case
-    row = replace(case.row, subset=model.row.subset, id=model.row.id)
+    row = case.row._replace(subset=model.row.subset, id=model.row.id)
     return Case(row, case.scores, case.judgements, {**model.extra, **case.extra})

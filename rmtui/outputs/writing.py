@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from rmtui import diagnostics
 from rmtui.comparison import Comparison
 from rmtui.comparison.sections import comparison_sections, comparison_subject
 from rmtui.errors import InputError
@@ -42,6 +41,8 @@ def _json(value: object) -> bytes:
 
 
 def _page(store: Store, report: Report, format: str) -> bytes:
+    from rmtui import diagnostics  # it loads SciPy, which no other format needs
+
     sections = [*report_sections(report), *diagnostics.sections(store, report.run)]
     page = Page(report.run.name, subject(report), report.warnings, sections)
     if format == "markdown":

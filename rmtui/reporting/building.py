@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from rmtui.analysis.calibration import Calibration, calibration
+from rmtui.analysis.calibration import calibration
 from rmtui.analysis.harnesses import treatments
 from rmtui.analysis.judges import answer_counts, position_figures, valid_mass
 from rmtui.analysis.rules import plain
@@ -14,14 +14,15 @@ from rmtui.analysis.rules.terms import Case, Rules
 from rmtui.analysis.states import treated
 from rmtui.items import Scored
 from rmtui.reparsing import recipe_of
+from rmtui.reporting.columns import UNDECIDED, Columns, load_calibration
 from rmtui.reporting.grouping import Grouping
 from rmtui.reporting.loading import Observed, collector_paused, load_observed
-from rmtui.reporting.report import Report
+from rmtui.reporting.report import Group, Report
 from rmtui.reporting.reviewed import with_reviews
 from rmtui.reporting.stopped import with_stopping
 from rmtui.reporting.warnings import warnings_of, why_partial
 from rmtui.scorers.verdicts import tally
-from rmtui.store.database import Store, scalar
+from rmtui.store.database import Connection, Store, scalar
 from rmtui.store.results import load_work
 from rmtui.store.runs import Run, find_run
 
@@ -37,11 +38,6 @@ def log_odds_scale(run: Run, observed: Observed) -> float | None:
         read = answers and all(answer.logprobs for answer in answers)
         return 0.5 if read and all(len(row.lengths) == 2 for row in observed.rows) else None
     return 1.0
-
-
-def _calibration(run: Run, observed: Observed) -> Calibration | None:
-    scale = log_odds_scale(run, observed)
-    return calibration(observed.rows, scale=scale) if scale else None
 
 
 def _by_votes(rules: Rules, cases: Sequence[Case]) -> dict[int, float]:
@@ -60,10 +56,12 @@ def _by_votes(rules: Rules, cases: Sequence[Case]) -> dict[int, float]:
     return found
 
 
-def _mean_scores(run: Run, rows: Sequence[Scored]) -> dict[str, float]:
+def _is_absolute(run: Run) -> bool:
     recipe = recipe_of(run)
-    if recipe is None or not (recipe.absolute or recipe.values):
-        return {}
+    return recipe is not None and bool(recipe.absolute or recipe.values)
+
+
+def _mean_scores(rows: Sequence[Scored]) -> dict[str, float]:
     sides: dict[str, list[float]] = defaultdict(list)
     for row in rows:
         for position, score in enumerate(row.scores or ()):
@@ -73,6 +71,12 @@ def _mean_scores(run: Run, rows: Sequence[Scored]) -> dict[str, float]:
     return {side: fmean(scores) for side, scores in sides.items()}
 
 
+def _plain_accuracy(rules: Rules, pooled: Group | None, cases: Sequence[Case]) -> float | None:
+    if rules is plain.RULES:
+        return pooled.accuracy.value if pooled else None
+    return fmean(map(plain.credit, cases)) if cases else None
+
+
 def _is_tie(case: Case) -> bool:
     scores, chosen = case.scores, case.row.n_chosen
     if not scores or chosen == len(scores) or len(set(scores)) == len(scores):
@@ -80,15 +84,22 @@ def _is_tie(case: Case) -> bool:
     return max(scores[:chosen]) == max(scores[chosen:])
 
 
-def _counts(run: Run, observed: Observed, grouping: Grouping) -> dict[str, int]:
+def _counts(run: Run, done: int, observed: Observed, grouping: Grouping) -> dict[str, int]:
     statuses = Counter(row.status for row in observed.rows)
     return {
         "ties": sum(map(_is_tie, observed.cases)),
         **{s: statuses[s] for s in ("unparsed", "out_of_tokens", "too_long", "failed")},
         "dropped": sum(mark.credit is None for mark in grouping.marks),
         "unlabelled": len(observed.rows) - len(observed.cases),
-        "pending": 0 if run.settings.get("stopped") else max(0, run.selected - len(observed.rows)),
+        "pending": 0 if run.settings.get("stopped") else max(0, run.selected - done),
     }
+
+
+def _columns_suffice(connection: Connection, run: Run) -> bool:
+    """Whether a row that has a winner adds nothing to a report but its credit and its margins."""
+    query = "SELECT count(*) FROM stored.judgements WHERE run_id = ?"
+    judged = scalar(connection, query, [run.run_id])
+    return not (judged or _is_absolute(run) or run.settings.get("training"))
 
 
 @collector_paused()
@@ -103,44 +114,51 @@ def build_report(
     """Without `rules`, those of the benchmark that the data was recognised as."""
     run = find_run(store, name)
     chosen = rules_named(run.rules if rules is None else rules)
+    baselines = run.settings.get("import", {}).get("texts", True)
     with store.read() as connection:
-        observed = load_observed(connection, run, chosen)
+        by_rows = chosen is not plain.RULES or harnesses or reviews
+        by_rows = by_rows or not _columns_suffice(connection, run)
+        observed = load_observed(connection, run, chosen, "true" if by_rows else UNDECIDED)
         reviewed: dict[str, int] = {}
         if reviews:
             observed, reviewed = with_reviews(connection, run, observed)
+        scale = log_odds_scale(run, observed)
+        columns = None if by_rows else Columns(connection, run, baselines=baselines)
+        calibrated = load_calibration(connection, run, scale) if columns and scale else None
         work = load_work(connection, run.run_id)
-        query = "SELECT detail FROM stored.results WHERE run_id = ? AND status = 'failed' LIMIT 1"
-        first_failure = scalar(connection, query, [run.run_id])
+        query = """SELECT count(*), first(detail ORDER BY rowid) FILTER (status = 'failed')
+            FROM stored.results WHERE run_id = ?"""
+        ((done, first_failure),) = connection.execute(query, [run.run_id]).fetchall()
     cases, judgements = observed.cases, observed.judgements
-    grouping = Grouping(chosen, cases, baselines=run.settings.get("import", {}).get("texts", True))
-    partial = why_partial(chosen, run, len(observed.rows), grouping.members.keys())
-    plain_marks = grouping.marks if chosen is plain.RULES else plain.mark(cases)
+    grouping = Grouping(chosen, cases, baselines=baselines)
+    whole = columns or grouping
+    partial = why_partial(chosen, run, done, whole.members.keys())
     report = Report(
         run=run,
         rules=chosen.name,
-        total=grouping.pooled,
-        overall=grouping.overall,
-        plain_accuracy=fmean(mark.credit or 0 for mark in plain_marks) if cases else None,
-        groups=grouping.groups,
-        dropped_groups={n: len(m) for n, m in grouping.members.items() if n not in grouping.groups},
-        breakdowns=grouping.breakdowns,
+        total=whole.pooled,
+        overall=whole.overall,
+        plain_accuracy=_plain_accuracy(chosen, whole.pooled, cases),
+        groups=whole.groups,
+        dropped_groups={n: len(m) for n, m in whole.members.items() if n not in whole.groups},
+        breakdowns=whole.breakdowns,
         partial=partial,
         published=[
             entry
             for entry in chosen.published
-            if not partial and len(observed.rows) in (entry.rows or chosen.sizes)
+            if not partial and done in (entry.rows or chosen.sizes)
         ],
-        counts=_counts(run, observed, grouping) | reviewed,
+        counts=_counts(run, done, observed, grouping) | reviewed,
         treated=treated(chosen, cases, grouping.marks),
         harnesses=treatments(cases) if harnesses else [],
-        calibration=_calibration(run, observed),
+        calibration=calibration(observed.rows, scale=scale) if by_rows and scale else calibrated,
         position=position_figures([case.row for case in cases], judgements) if judgements else None,
         valid_mass=valid_mass(judgements),
         answers=answer_counts(judgements),
         by_votes=_by_votes(chosen, cases),
-        mean_scores=_mean_scores(run, observed.rows),
+        mean_scores=_mean_scores(observed.rows) if _is_absolute(run) else {},
         work=work,
         warnings=[],
     )
     report = with_stopping(report)
-    return replace(report, warnings=warnings_of(report, observed.rows, first_failure))
+    return replace(report, warnings=warnings_of(report, done, observed.rows, first_failure))

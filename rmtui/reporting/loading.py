@@ -59,8 +59,10 @@ def _extras(connection: Connection, run: Run, names: Sequence[str]) -> dict[int,
     }
 
 
-def load_observed(connection: Connection, run: Run, rules: Rules) -> Observed:
-    rows = load_scored(connection, run.run_id)
+def load_observed(
+    connection: Connection, run: Run, rules: Rules, condition: str = "true"
+) -> Observed:
+    rows = load_scored(connection, run.run_id, condition)
     judgements, extras = _judgements(connection, run), _extras(connection, run, rules.extras)
     cases = [
         Case(row, row.scores, judgements.get(row.row, ()), extras.get(row.row, NOTHING))

@@ -1,7 +1,5 @@
 """A run's stored rows under the labels that reviewers gave them."""
 
-from dataclasses import replace
-
 from rmtui.analysis.reviews import apply_reviews
 from rmtui.analysis.rules.terms import NOTHING, Case
 from rmtui.reporting.loading import Observed
@@ -16,7 +14,7 @@ def with_reviews(
     """The rows, of which the ambiguous ones have lost their label, and counts of what changed."""
     found = apply_reviews(seen.rows, load_preferences(connection, run.dataset))
     kept = {row.row: row for row in found.rows}
-    rows = [kept.get(row.row) or replace(row, n_chosen=0) for row in seen.rows]
+    rows = [kept.get(row.row) or row._replace(n_chosen=0) for row in seen.rows]
     judgements = {row: [found.moved(row, j) for j in own] for row, own in seen.judgements.items()}
     extras = {case.row.row: case.extra for case in seen.cases}
     cases = [

@@ -105,10 +105,13 @@ def _is_constant(rows: Sequence[Scored]) -> bool:
     return len(scores) > 4 and min(scores) == max(scores)
 
 
-def warnings_of(report: Report, rows: Sequence[Scored], first_failure: str | None) -> list[str]:
-    warnings = [*_of_the_run(report, len(rows), first_failure), *_of_the_answers(report)]
+def warnings_of(
+    report: Report, done: int, rows: Sequence[Scored], first_failure: str | None
+) -> list[str]:
+    """Of the `done` rows, `rows` may leave out those that have a winner."""
+    warnings = [*_of_the_run(report, done, first_failure), *_of_the_answers(report)]
     warnings += stopping_warnings(report)
     warnings += overlap_warnings(report.run.settings.get("training"), rows)
-    if _is_constant(rows):
+    if len(rows) == done and _is_constant(rows):
         warnings.append("Every response got the same score, so this run ranks nothing.")
     return [*warnings, *_of_the_rules(report), *_of_the_intervals(report)]

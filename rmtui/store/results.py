@@ -56,10 +56,10 @@ def save_results(connection: Connection, run_id: str, results: Iterable[Result])
     save_tables(connection, run_id, as_tables(run_id, results))
 
 
-def load_scored(connection: Connection, run_id: str) -> list[Scored]:
-    columns = ", ".join(f'"{column.name}"' for column in fields(Scored))
-    query = f'SELECT {columns} FROM stored.graded WHERE run_id = ? ORDER BY "row"'
-    return [Scored(*row) for row in connection.execute(query, [run_id]).fetchall()]
+def load_scored(connection: Connection, run_id: str, condition: str = "true") -> list[Scored]:
+    columns = ", ".join(f'"{name}"' for name in Scored._fields)
+    query = f'SELECT {columns} FROM stored.graded WHERE run_id = ? AND {condition} ORDER BY "row"'
+    return list(map(Scored._make, connection.execute(query, [run_id]).fetchall()))
 
 
 def load_extras(connection: Connection, run_id: str) -> dict[int, dict[str, Any]]:
