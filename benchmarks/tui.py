@@ -1,6 +1,6 @@
 """Times the interface in a pseudo-terminal, on a large store.
 
-    python benchmarks/tui.py FOLDER [--items 200000] [--size 200x50]
+    python benchmarks/tui.py FOLDER [--items 200000] [--size 200x50] [--uncopied]
 
 The store is made in FOLDER once: two baseline runs over the same generated pairs. Each time runs
 from the launch, or from a key, until the text that it should bring has reached the terminal. The
@@ -30,6 +30,11 @@ from rmtui.store.listing import Listing
 from rmtui.store.runs import find_run
 
 RMTUI = [sys.executable, "-m", "rmtui"]
+UNCOPIED = [
+    sys.executable,
+    "-c",
+    "import rmtui.store.mirror as m; m.MEMORY = '8MB'; import rmtui.__main__",
+]
 ESCAPES = re.compile(rb"\x1b\[[0-9;?<>=$ ]*[a-zA-Z]")
 ENTER, ESCAPE, DOWN, RIGHT, PAGE_DOWN, END = "\r", "\x1b", "\x1b[B", "\x1b[C", "\x1b[6~", "\x1b[F"
 
@@ -62,7 +67,7 @@ def make_store(folder: Path, items: int) -> Store:
 
 
 class Terminal:
-    def __init__(self, store: Store, columns: int, lines: int) -> None:
+    def __init__(self, program: list[str], store: Store, columns: int, lines: int) -> None:
         self._end, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
         settings = {"RMTUI_HOME": str(store.path.parent), "TERM": "xterm-256color", "TMUX": ""}
@@ -70,7 +75,7 @@ class Terminal:
         settings |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(store.path.parent)}
         self._began = time.perf_counter(), 0.0
         self._process = subprocess.Popen(
-            [*RMTUI, f"--db={store.path}"],
+            [*program, f"--db={store.path}"],
             stdin=theirs,
             stdout=theirs,
             stderr=theirs,
@@ -119,7 +124,7 @@ class Terminal:
         os.close(self._end)
 
 
-def visit(store: Store, columns: int, lines: int) -> dict[str, Times]:
+def visit(program: list[str], store: Store, columns: int, lines: int) -> dict[str, Times]:
     run = find_run(store, "random")
 
     def rows(**filters: str) -> list[int]:
@@ -127,7 +132,7 @@ def visit(store: Store, columns: int, lines: int) -> dict[str, Times]:
             return matching_rows(connection, Listing(run, **filters))  # type: ignore[arg-type]
 
     failures, page = rows(), lines - 4 - (22 if lines >= 36 else 0)
-    terminal = Terminal(store, columns, lines)
+    terminal = Terminal(program, store, columns, lines)
     try:
         times = {"first screen": terminal.wait_for("longer")}
         times["its accuracies"] = terminal.wait_for("%")
@@ -149,6 +154,13 @@ def visit(store: Store, columns: int, lines: int) -> dict[str, Times]:
                 terminal.press(key)
             times[name] = terminal.press(ENTER, expected)
             terminal.press("c")
+        terminal.press("s")
+        terminal.press(DOWN)
+        times["sort"] = terminal.press(ENTER, f"Q{rows(outcome='right', order='row')[1]}.")
+        for key in ("f", DOWN * 2, ENTER, "/", "Needle"):
+            terminal.press(key)
+        expected = f"1 of {len(rows(outcome='all', text='Needle')):,}"
+        times["search all items"] = terminal.press(ENTER, expected)
     finally:
         terminal.close()
     return times
@@ -160,13 +172,15 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=200_000)
     parser.add_argument("--size", default="200x50")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--uncopied", action="store_true", help="as if the run were too large")
     options = parser.parse_args()
     store = make_store(options.folder, options.items)
     columns, lines = map(int, options.size.split("x"))
     times = defaultdict(list)
-    visit(store, columns, lines)  # fills the system's caches
+    program = UNCOPIED if options.uncopied else RMTUI
+    visit(program, store, columns, lines)  # fills the system's caches
     for _ in range(options.repeats):
-        for name, seconds in visit(store, columns, lines).items():
+        for name, seconds in visit(program, store, columns, lines).items():
             times[name].append(seconds)
     print(f"{options.items:,} items, {options.size}, load {os.getloadavg()[0]:.1f}")
     for name, found in times.items():

@@ -23,7 +23,7 @@ class Standing:
 
 
 def standing(store: Store, run: Run) -> Standing:
-    # NumPy and SciPy take longer to load than the first screen takes to draw.
+    # NumPy takes longer to load than the first screen takes to draw.
     from rmtui.analysis.intervals import proportion
     from rmtui.store.run_index import run_index
 
@@ -32,9 +32,7 @@ def standing(store: Store, run: Run) -> Standing:
     labelled = index.credit >= 0
     groups = chain([labelled], (labelled & (index.subset == n) for n in range(len(index.subsets))))
     total, *subsets = (
-        proportion(index.credit[group].tolist(), index.cluster[group].tolist())
-        if group.any()
-        else None
+        proportion(index.credit[group], index.cluster[group]) if group.any() else None
         for group in groups
     )
     return Standing(

@@ -193,3 +193,9 @@ def test_no_screen_loads_an_engine():
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
     assert "rmtui.tui.screens.sql" in loaded
     assert not {"llama_cpp", "onnxruntime", "torch"} & set(loaded)
+
+
+async def test_a_click_on_a_key_in_the_last_line_presses_it(tui, two_runs):
+    async with tui() as ui:
+        await ui.pilot.click("KeyBar", offset=(ui.text.splitlines()[-1].index("Sort"), 0))
+        await ui.sees("Sort by")

@@ -10,6 +10,7 @@ import numpy as np
 
 from rmtui.store.database import Connection
 from rmtui.store.listing import TAGS, VERDICT, Listing
+from rmtui.store.mirror import is_mirror
 from rmtui.store.query import explained
 from rmtui.store.run_index import STATUSES, run_index
 
@@ -42,24 +43,26 @@ def matching_rows(connection: Connection, listing: Listing) -> list[int]:
     passes = index.outcomes[listing.outcome]
     if listing.subset:
         passes = passes & (index.subset == [*index.subsets, listing.subset].index(listing.subset))
-    for query in listing.narrowing:
+    for query in listing.narrowing(mirrored=is_mirror(connection)):
         with explained():
             found = listing.execute(connection, query).fetchnumpy()["row"]
         passes = passes & index.marks(np.asarray(found))
-    keys = getattr(index, listing.order)[passes]
-    order = np.argsort(-keys if listing.descending else keys, kind="stable")
-    rows: list[int] = index.row[passes][order].tolist()
+    order = index.places_by(listing.order, listing.descending)
+    rows: list[int] = index.row[order[passes[order]]].tolist()
     return rows
 
 
-def _texts_of(listing: Listing, rows: Sequence[int]) -> str:
-    items = """SELECT "row", item, prompt, responses, n_chosen, response_parts
-        FROM stored.items WHERE dataset = $dataset AND "row" """
+def _texts_of(connection: Connection, listing: Listing, rows: Sequence[int]) -> str:
+    items = 'SELECT "row", item, prompt, responses, n_chosen, response_parts FROM stored.items'
     numbers = [str(int(row)) for row in rows]
+    among = f'"row" IN ({", ".join(numbers)})'
+    if is_mirror(connection):
+        return f"{items} WHERE {among}"  # with a second condition, its index would not be used
+    items += " WHERE dataset = $dataset AND"
     if len(rows) * _ROWS_PER_LOOKUP < listing.run.selected:
         # Given a list of rows, DuckDB unpacks every text. Given one, it goes straight there.
-        return " UNION ALL ".join(f"{items} = {number}" for number in numbers)
-    return f"{items} IN ({', '.join(numbers)})"
+        return " UNION ALL ".join(f'{items} "row" = {number}' for number in numbers)
+    return f"{items} {among}"
 
 
 def load_lines(connection: Connection, listing: Listing, rows: Sequence[int]) -> list[Line]:
@@ -69,7 +72,7 @@ def load_lines(connection: Connection, listing: Listing, rows: Sequence[int]) ->
     query = f"""
         SELECT "row", left(prompt, {SNIPPET}), n_chosen,
             list_transform(responses, lambda response: left(response, {SNIPPET})), {VERDICT}
-        FROM ({_texts_of(listing, rows)}) listed"""
+        FROM ({_texts_of(connection, listing, rows)}) listed"""
     texts = {row: rest for row, *rest in listing.execute(connection, query).fetchall()}
     lines = []
     for row, n in zip(rows, np.searchsorted(index.row, rows), strict=True):

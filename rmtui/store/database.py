@@ -26,7 +26,7 @@ Connection = duckdb.DuckDBPyConnection
 PATIENCE = 20.0
 """Seconds to wait for another program to let go of the file."""
 
-_CONFIG: dict[str, Any] = {
+CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -67,12 +67,32 @@ class Store:
         """Holds the locks and journals of runs in progress."""
         return self.path.with_name(self.path.name + ".runs")
 
+    def fingerprint(self) -> tuple[tuple[int, int] | None, ...]:
+        """Changes when anything is written to the store, and needs no connection."""
+
+        def stamp(suffix: str) -> tuple[int, int] | None:
+            try:
+                found = self.path.with_name(self.path.name + suffix).stat()
+            except OSError:
+                return None
+            return found.st_mtime_ns, found.st_size
+
+        return stamp(""), stamp(".wal")
+
     @contextmanager
     def read(self, patience: float = PATIENCE) -> Iterator[Connection]:
         """A read-only connection that reaches no URL and no file outside the current folder."""
+        # Connecting is slow, so a store that needs no migration is opened only once.
+        if not self._is_absent():
+            with self._connect(True, patience) as connection:
+                self._current = self._current or not self._pending(connection)
+                if self._current:
+                    confine(connection)
+                    yield connection
+                    return
         self._migrate(patience)
         with self._connect(True, patience) as connection:
-            _confine(connection)
+            confine(connection)
             yield connection
 
     @contextmanager
@@ -99,7 +119,7 @@ class Store:
         deadline = time.monotonic() + patience
         while True:
             try:
-                connection = duckdb.connect(self.path, read_only=read_only, config=_CONFIG)
+                connection = duckdb.connect(self.path, read_only=read_only, config=CONFIG)
                 break
             except duckdb.Error as error:
                 if not any(sign in str(error) for sign in _BUSY):
@@ -144,7 +164,7 @@ class Store:
                 if self._is_absent():
                     for leftover in (draft, Path(f"{self.path}.wal")):
                         leftover.unlink(missing_ok=True)
-                    duckdb.connect(draft, config=_CONFIG).close()
+                    duckdb.connect(draft, config=CONFIG).close()
                     draft.replace(self.path)
         except (duckdb.Error, OSError) as error:
             raise unwritable(self.path, error) from error
@@ -189,18 +209,22 @@ class Store:
         return {version: script for version, script in known.items() if version not in applied}
 
 
-def _confine(connection: Connection) -> None:
+def confine(connection: Connection) -> None:
+    """From now on it reaches no URL and no file outside the current folder."""
     # Connections of one process share their settings, which can be locked only once.
     with _confining:
         if not scalar(connection, "SELECT current_setting('lock_configuration')"):
-            connection.execute("SET allowed_directories = ?", [[str(Path.cwd())]])
+            # A parameter would make DuckDB import NumPy, for which the first screen cannot wait.
+            folder = str(Path.cwd()).replace("'", "''")
+            connection.execute(f"SET allowed_directories = ['{folder}']")
             connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 
 def scalar(connection: Connection, query: str, parameters: Sequence[object] = ()) -> Any:
     """The first value of the first row, or None."""
-    row = connection.execute(query, parameters).fetchone()
-    return row[0] if row else None
+    # A result that is left unfinished would make DuckDB refuse a relation on this connection.
+    rows = connection.execute(query, parameters).fetchall()
+    return rows[0][0] if rows else None
 
 
 def records(

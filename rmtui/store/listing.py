@@ -66,6 +66,8 @@ _TEXT = """
     SELECT "row" FROM (
         SELECT "row", unnest(responses) AS response FROM stored.items WHERE dataset = $dataset
     ) WHERE regexp_matches(response, $text, 'il')"""
+# The lazy ending keeps DuckDB from turning the pattern into contains(), which is half as fast.
+_LOWERED_TEXT = "regexp_matches(text, regexp_escape(lower($text)) || '.*?') OR id = $text"
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,10 @@ class Listing:
     descending: bool = False
 
     @property
+    def run_ids(self) -> tuple[str, str | None]:
+        return self.run.run_id, self.against.run_id if self.against else None
+
+    @property
     def outcomes(self) -> dict[str, str]:
         return CHANGES if self.against else OUTCOMES
 
@@ -103,8 +109,14 @@ class Listing:
             SELECT {key}, avg(credit) AS other_credit, avg(margin) AS other_margin
             FROM stored.graded WHERE run_id = $against GROUP BY 1) USING ({key}))"""
 
-    @property
-    def narrowing(self) -> list[str]:
+    def _search(self, mirrored: bool) -> str:
+        # Beyond ASCII, lower() does not find all that ignoring case does, such as a final sigma.
+        if not (mirrored and self.text.isascii()):
+            return _TEXT
+        outcome = "true" if self.against else OUTCOMES[self.outcome]
+        return f'SELECT "row" FROM stored.lowered WHERE ({outcome}) AND ({_LOWERED_TEXT})'
+
+    def narrowing(self, *, mirrored: bool) -> list[str]:
         """Queries for the rows that pass the filters other than outcome and subset."""
         conditions = [
             f'"row" IN (SELECT "row" FROM ({tags}) WHERE tag = ${name})'
@@ -113,7 +125,7 @@ class Listing:
         ]
         conditions += [_ALL_WRONG] if self.outcome == ALL_WRONG else []
         conditions += [REVIEW_STATES[self.review]] if self.review else []
-        queries = [_TEXT] if self.text else []
+        queries = [self._search(mirrored)] if self.text else []
         queries += [_SURVIVORS] if self.curation else []
         if conditions:
             together = " AND ".join(f"({each})" for each in ("dataset = $dataset", *conditions))
@@ -128,7 +140,7 @@ class Listing:
             "run": self.run.run_id,
             "name": self.run.name,
             "dataset": self.run.dataset,
-            "against": self.against.run_id if self.against else None,
+            "against": self.run_ids[1],
             **{name: getattr(self, name) for name in ("reviewer", "text", "curation", *TAGS)},
         }
         statement, *others = connection.extract_statements(query)

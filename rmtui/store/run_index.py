@@ -6,7 +6,7 @@ Each connection starts cold, so grading and sorting a large run anew for every k
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 import numpy as np
@@ -40,6 +40,15 @@ class RunIndex:
     """Places among the responses of that kind."""
     outcomes: dict[str, NDArray[Any]]
     subsets: list[str]
+    _orders: dict[tuple[str, bool], NDArray[Any]] = field(default_factory=dict, init=False)
+
+    def places_by(self, column: str, descending: bool) -> NDArray[Any]:
+        if (column, descending) not in self._orders:
+            keys = getattr(self, column)
+            self._orders[column, descending] = np.argsort(
+                -keys if descending else keys, stable=True
+            )
+        return self._orders[column, descending]
 
     def marks(self, rows: NDArray[Any]) -> NDArray[Any]:
         return np.isin(self.row, rows, kind="table" if len(rows) and len(self.row) else None)
@@ -73,7 +82,7 @@ def _load(connection: Connection, listing: Listing) -> RunIndex:
 
 def run_index(connection: Connection, listing: Listing) -> RunIndex:
     """Read again only when one of the listing's runs has changed."""
-    key = listing.run.run_id, listing.against.run_id if listing.against else None
+    key = listing.run_ids
     query = "SELECT list(updated ORDER BY run_id) FROM stored.runs WHERE run_id IN (?, ?)"
     stamp = scalar(connection, query, key)
     known = _kept.get(key)

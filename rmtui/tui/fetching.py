@@ -16,7 +16,7 @@ T = TypeVar("T")
 _ATTEMPT_SECONDS = 0.5
 
 
-class _Errand(Store):
+class Errand(Store):
     """The store as one piece of work sees it, so that its queries can be interrupted."""
 
     def __init__(self, store: Store) -> None:
@@ -28,16 +28,20 @@ class _Errand(Store):
 
     @contextmanager
     def read(self, patience: float = PATIENCE) -> Iterator[Connection]:
-        with self._store.read(_ATTEMPT_SECONDS) as connection:
+        with self._store.read(_ATTEMPT_SECONDS) as connection, self.watching(connection):
+            yield connection
+
+    @contextmanager
+    def watching(self, connection: Connection) -> Iterator[None]:
+        with self._guard:
+            if self._abandoned:
+                raise InputError("Cancelled.")
+            self._open.append(connection)
+        try:
+            yield
+        finally:
             with self._guard:
-                if self._abandoned:
-                    raise InputError("Cancelled.")
-                self._open.append(connection)
-            try:
-                yield connection
-            finally:
-                with self._guard:
-                    self._open.remove(connection)
+                self._open.remove(connection)
 
     @contextmanager
     def write(self, patience: float = PATIENCE) -> Iterator[Connection]:
@@ -55,9 +59,11 @@ class _Errand(Store):
                 threading.Timer(0.02, self.abandon).start()
 
 
-async def patiently(store: Store, work: Callable[[Store], T], waiting: Callable[[bool], None]) -> T:
+async def patiently(
+    store: Store, work: Callable[[Errand], T], waiting: Callable[[bool], None]
+) -> T:
     """Do the work in a thread, again and again while another program holds the store."""
-    errand = _Errand(store)
+    errand = Errand(store)
     try:
         while True:
             try:

@@ -1,10 +1,45 @@
 """Chooses how images are drawn. The terminal can be asked only before the interface starts."""
 
 import os
+import re
+import select
+import sys
 
 from textual.widget import Widget
 
 from rmtui.errors import InputError
+
+_KITTY_QUERY = b"\x1b_Gi=1,s=1,v=1,a=q,t=d,f=24;AAAA\x1b\\"
+_ATTRIBUTES_QUERY, _ATTRIBUTES = b"\x1b[c", re.compile(rb"\x1b\[\?([0-9;]*)c")
+_SIXEL = b"4"
+_ANSWER_SECONDS = 0.2
+
+
+def _may_have_graphics() -> bool:
+    """Spares other terminals textual-image's import, and its wait for an answer from Kitty.
+
+    Every terminal tells its attributes, and answers in order. So that answer ends the wait.
+    """
+    if sys.platform == "win32":
+        return True
+    if not (sys.stdout.isatty() and all(os.get_terminal_size())):
+        return False  # textual-image divides by the size, which a container's terminal may lack
+    import termios
+    import tty
+
+    keyboard, heard = sys.stdin.fileno(), b""
+    before = termios.tcgetattr(keyboard)
+    try:
+        tty.setcbreak(keyboard, termios.TCSANOW)
+        os.write(sys.stdout.fileno(), _KITTY_QUERY + _ATTRIBUTES_QUERY)
+        while not (attributes := _ATTRIBUTES.search(heard)):
+            ready = select.select([keyboard], [], [], _ANSWER_SECONDS)[0]
+            if not ready or not (more := os.read(keyboard, 1)):
+                return False
+            heard += more
+    finally:
+        termios.tcsetattr(keyboard, termios.TCSANOW, before)
+    return b";OK" in heard or _SIXEL in attributes[1].split(b";")
 
 
 def image_widget(method: str) -> type[Widget] | None:
@@ -16,6 +51,8 @@ def image_widget(method: str) -> type[Widget] | None:
     if method == "blocks" or (method == "auto" and unfit):
         return None
     if method == "auto":
+        if not _may_have_graphics():
+            return None
         from textual_image import renderable
 
         known: dict[object, str] = {renderable.SixelImage: "sixel", renderable.TGPImage: "kitty"}

@@ -1,6 +1,9 @@
 """What all screens share."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from textual.widget import Widget
 
@@ -8,6 +11,10 @@ from rmtui.store.database import Store
 from rmtui.store.reviews import Review
 from rmtui.store.runs import Run
 from rmtui.tui.children import Children
+
+if TYPE_CHECKING:
+    from rmtui.store.listing import Listing
+    from rmtui.tui.paging import Pager
 
 
 @dataclass
@@ -21,18 +28,15 @@ class Workspace:
     unsaved: list[Review] = field(default_factory=list)
     """Reviews that wait for the store."""
     children: Children = field(init=False)
+    _pager: Pager | None = None
 
     def __post_init__(self) -> None:
         self.children = Children(self.store)
 
-    def fingerprint(self) -> tuple[tuple[int, int] | None, ...]:
-        """Changes when anything is written to the store, and needs no connection."""
+    def pager(self, listing: Listing) -> Pager:
+        """The last one is kept, so that going back to a list need not copy its run again."""
+        from rmtui.tui.paging import Pager
 
-        def stamp(suffix: str) -> tuple[int, int] | None:
-            try:
-                found = self.store.path.with_name(self.store.path.name + suffix).stat()
-            except OSError:
-                return None
-            return found.st_mtime_ns, found.st_size
-
-        return stamp(""), stamp(".wal")
+        if self._pager is None or not self._pager.serves(listing):
+            self._pager = Pager(self.store, listing)
+        return self._pager

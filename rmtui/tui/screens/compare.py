@@ -69,7 +69,7 @@ class CompareScreen(ItemsScreen):
 
     def reload(self) -> None:
         super().reload()
-        if self._contrasted != (now := self.workspace.fingerprint()):
+        if self._contrasted != (now := self.workspace.store.fingerprint()):
             self._contrasted = now
             work = partial(contrast, listing=self.listing)
             self.fetch(work, lambda found: self.summary.update(_words(found)), group="contrast")

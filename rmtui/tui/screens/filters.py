@@ -7,9 +7,7 @@ from typing import Any, ClassVar
 
 from textual.binding import Binding, BindingType
 
-from rmtui.store.browsing import facet_counts
 from rmtui.store.listing import ORDERS, REVIEW_STATES, Listing
-from rmtui.tui.fetching import reading
 from rmtui.tui.screens.form import Field, Form
 from rmtui.tui.screens.page import Page
 from rmtui.tui.screens.picker import Picker
@@ -57,6 +55,7 @@ class Filters(Page):
     def __init__(self, workspace: Workspace, listing: Listing) -> None:
         super().__init__(workspace)
         self.listing = listing
+        self.pager = workspace.pager(listing)
         self.filter_bar = FilterBar()
         self._shown_filters: Listing | None = None
 
@@ -74,6 +73,7 @@ class Filters(Page):
         self.listing = replace(self.listing, **changes)
         self.show_filters()
         self.reload()
+        self.draw_when_fetched()
 
     def sort(self, order: str) -> None:
         reverse = order == self.listing.order and not self.listing.descending
@@ -106,7 +106,7 @@ class Filters(Page):
             else:
                 self.tell(f"These items have no {facet.replace('_', ' ')}s.")
 
-        work = reading(partial(facet_counts, listing=self.listing, facet=facet))
+        work = partial(self.pager.counts, listing=self.listing, facet=facet)
         self.fetch(work, offer, group="facet")
 
     def action_sort(self) -> None:

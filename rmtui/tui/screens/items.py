@@ -10,12 +10,10 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
-from rmtui.store.browsing import Line, load_lines, matching_rows
-from rmtui.store.database import Connection
+from rmtui.store.browsing import Line
 from rmtui.store.listing import Listing
 from rmtui.store.runs import Run
 from rmtui.tui.exhibit import Exhibit
-from rmtui.tui.fetching import reading
 from rmtui.tui.screens.filters import Filters
 from rmtui.tui.screens.item import ItemScreen
 from rmtui.tui.screens.page import BACK
@@ -74,15 +72,9 @@ class ItemsScreen(Filters):
         same = listing == self._listed
         kept = self.rows[self._grid.cursor] if same and self.rows else None
         near = self._grid.cursor if same else 0
-
-        def read(connection: Connection) -> tuple[list[int], int, list[Line]]:
-            rows = matching_rows(connection, listing)
-            cursor = rows.index(kept) if kept is not None and kept in rows else near
-            first = rows[max(0, cursor - screenful) : cursor + screenful]
-            return rows, cursor, load_lines(connection, listing, first)
-
+        work = partial(self.pager.open, listing=listing, row=kept, near=near, reach=screenful)
         self.workers.cancel_group(self, "lines")
-        self.fetch(reading(read), lambda found: self._show(listing, *found), failed=self._refused)
+        self.fetch(work, lambda found: self._show(listing, *found), failed=self._refused)
 
     def _refused(self, message: str) -> None:
         tried, self.listing = self.listing, self._listed or self.listing
@@ -107,6 +99,11 @@ class ItemsScreen(Filters):
         self._list(cursor)
         if rows and self.focused is None:
             self._grid.focus()
+        self.call_after_refresh(self._prepare)
+
+    def _prepare(self) -> None:
+        if not (self.pager.is_prepared or self.is_fetching("copy")):
+            self.fetch(self.pager.prepare, lambda _: None, group="copy", delay=0.2)
 
     def _list(self, cursor: int) -> None:
         listing = self.listing
@@ -134,7 +131,7 @@ class ItemsScreen(Filters):
         wanted = [row for row in near if row not in self.lines]
         busy = self.is_fetching("lines") or self.is_fetching("main")
         if wanted and not busy and self._listed:
-            work = reading(partial(load_lines, listing=self._listed, rows=wanted))
+            work = partial(self.pager.lines, listing=self._listed, rows=wanted)
             self.fetch(work, self._add_lines, group="lines")
 
     def _add_lines(self, lines: list[Line]) -> None:

@@ -2,28 +2,29 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from rmtui.errors import RmtuiError
 from rmtui.printable import printable
-from rmtui.store.database import Store
-from rmtui.tui.fetching import patiently
+from rmtui.tui.fetching import Errand, patiently
+from rmtui.tui.widgets.key_bar import KeyBar
 from rmtui.tui.widgets.top_bar import TopBar
 from rmtui.tui.workspace import Workspace
 
 T = TypeVar("T")
 
 BACK = Binding("escape", "back", "Back")
+_BLINK_SECONDS = 0.15
 
 
 class Page(Screen[None]):
-    ALLOW_IN_MAXIMIZED_VIEW = "TopBar, Footer"
+    ALLOW_IN_MAXIMIZED_VIEW = "TopBar, KeyBar"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("question_mark", "app.help", "Help"),
         Binding("colon", "app.sql", "Write SQL", show=False),
@@ -34,13 +35,14 @@ class Page(Screen[None]):
         super().__init__()
         self.workspace = workspace
         self.top_bar = TopBar()
-        self._seen = workspace.fingerprint()
+        self._seen = workspace.store.fingerprint()
         self._waiting: set[object] = set()
+        self._pause = ExitStack()
 
     def compose(self) -> ComposeResult:
         yield self.top_bar
         yield from self.body()
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyBar()
 
     def body(self) -> ComposeResult:
         yield from ()
@@ -50,7 +52,7 @@ class Page(Screen[None]):
 
     def tick(self) -> None:
         """Called now and then while the screen is in view."""
-        now = self.workspace.fingerprint()
+        now = self.workspace.store.fingerprint()
         if now != self._seen and not self.is_fetching("main"):
             self._seen = now
             self.reload()
@@ -63,7 +65,7 @@ class Page(Screen[None]):
 
     def fetch(
         self,
-        work: Callable[[Store], T],
+        work: Callable[[Errand], T],
         then: Callable[[T], object],
         *,
         group: str = "main",
@@ -84,10 +86,22 @@ class Page(Screen[None]):
             else:
                 if self.is_running:
                     then(found)
+            if group == "main":
+                self._draw_again()
 
         # Not a coroutine yet: one that is abandoned before it starts would never be awaited.
         start: Callable[[], Any] = errand
         self.run_worker(start, group=group, exclusive=True)
+
+    def draw_when_fetched(self) -> None:
+        """Skip the frame before a quick answer: drawing it would only delay the next."""
+        self._pause.enter_context(self.app.batch_update())
+        asyncio.get_running_loop().call_later(_BLINK_SECONDS, self._draw_again)
+
+    def _draw_again(self) -> None:
+        self._pause.close()
+        for screen in self.app.screen_stack:
+            screen.check_idle()
 
     def show_waiting(self, errand: object, waiting: bool) -> None:
         (self._waiting.add if waiting else self._waiting.discard)(errand)

@@ -15,7 +15,9 @@ from textual.widgets import Static
 from rmtui.errors import InputError
 from rmtui.standings import Standing, standing, worst_lines
 from rmtui.store.database import Store
+from rmtui.store.listing import Listing
 from rmtui.store.runs import Run, list_runs
+from rmtui.tui.fetching import Errand
 from rmtui.tui.screens.page import Page
 from rmtui.tui.screens.picker import Picker
 from rmtui.tui.texts import FAINT, bar, interval, one_line, plain
@@ -118,12 +120,26 @@ class RunsScreen(Page):
 
     def _rank_next(self, found: Standing | None = None) -> None:
         if found:
+            if not self.standings:
+                self._anticipate(found.run)
             self.standings[found.run.run_id] = found
             self._list()
         for run in self.workspace.runs:
             if (known := self.standings.get(run.run_id)) is None or known.run != run:
                 self.fetch(partial(standing, run=run), self._rank_next, group="standings")
                 return
+
+    def _anticipate(self, run: Run) -> None:
+        """The latest run's failures are most often opened next."""
+
+        def prepare(errand: Errand) -> None:
+            import rmtui.tui.screens.items  # noqa: F401
+
+            pager.prepare(errand)
+
+        if self.is_current:
+            pager = self.workspace.pager(Listing(run))
+            self.fetch(prepare, lambda _: None, group="copy", delay=0.2)
 
     def _sort_key(self) -> Callable[[Run], Any]:
         def accuracy(run: Run) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events
@@ -151,14 +152,18 @@ class Grid(ScrollView, can_focus=True, inherit_bindings=False):
                 style += self.get_component_rich_style("grid--cursor")
         else:
             return Strip.blank(self.size.width, style)
-        line = Text(end="")
+        console, gap = self.app.console, Segment(" ")
+        marker = Segment("▌", Style(color="blue")) if y and index == self.cursor else gap
+        segments: list[Segment] = []
         for n, width in self._widths.items():
             cell = Text("…", FAINT) if cells is None else cells[n]
-            text = cell.copy() if isinstance(cell, Text) else cell(width)
-            text.truncate(width, overflow="ellipsis")
-            text.align("right" if self._titled[n].right else "left", width)
-            marked = y and index == self.cursor and not line
-            line.append("▌" if marked else " ", Style(color="blue")).append_text(text).append(" ")
+            text = cell if isinstance(cell, Text) else cell(width)
+            room = width - text.cell_len
+            if room < 0:
+                (text := text.copy()).truncate(width, overflow="ellipsis")
+            pieces = [*text.render(console)]
+            pieces.insert(0 if self._titled[n].right else len(pieces), Segment(" " * max(room, 0)))
+            segments += (gap if segments else marker, *pieces, gap)
         left = self.scroll_offset.x
-        strip = Strip(line.render(self.app.console)).apply_style(style)
+        strip = Strip(Segment.simplify(segments)).apply_style(style)
         return strip.crop_extend(left, left + self.size.width, style)
