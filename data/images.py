@@ -3,7 +3,8 @@
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,6 +15,8 @@ from rmtui.errors import InputError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")
 PREVIEW_EDGE = 512
+_PREVIEW_THREADS = 2
+"""Few, since each may hold a whole photo."""
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -52,6 +55,12 @@ def preview(path: str) -> bytes | None:
     encoded = io.BytesIO()
     small.save(encoded, "JPEG", quality=85)
     return encoded.getvalue()
+
+
+def previews(paths: Sequence[str]) -> list[bytes | None]:
+    # The threads save and restore the filters for warnings out of turn, which this undoes.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_PREVIEW_THREADS) as pool:
+        return list(pool.map(preview, paths))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,10 +11,10 @@ from rmtui.data.recipes.recipe import Recipe
 from rmtui.errors import InputError, StoreBusyError
 from rmtui.events import Event, Note, Started
 from rmtui.registration import (
+    Arrivals,
     check_identity,
     default_name,
     existing_run,
-    register_items,
     register_run,
 )
 from rmtui.remembering import Remembering
@@ -24,7 +24,7 @@ from rmtui.scorers.protocol import About, Scorer
 from rmtui.scorers.spec import ScorerSpec
 from rmtui.selection import Selection, batches
 from rmtui.stopping import EarlyStop, check_labels
-from rmtui.store.database import Store
+from rmtui.store.database import Connection, Store
 from rmtui.store.items import load_items
 from rmtui.store.journal import Journal
 from rmtui.store.results import load_scored
@@ -63,15 +63,20 @@ def evaluate(
     name = default_name(dataset, about, selection) if name is None else name
     if not name.strip():
         raise InputError("--name is empty. Give the run a name, or leave the option out.")
+    rows = [entry.row for entry in entries]
     with hold_run(store, name):
-        existing = existing_run(store, name, dataset, about)
+        arrivals = Arrivals(dataset, rows)
+        with store.read() as connection:
+            existing = existing_run(connection, name, dataset, about)
+            arrivals.look_up(connection)
         if existing:
             yield from _catch_up(store, existing, about)
-        rows = [entry.row for entry in entries]
-        yield from register_items(store, dataset, rows)
+        yield from arrivals.save_most(store)
         with store.write() as connection:
+            arrivals.save_rest(connection)
             run_id = register_run(connection, name, existing, dataset, about, selection, rows)
-        yield from _drive(store, run_id, name, dataset, scorer, selection)
+            tally = Tally(connection, run_id)
+        yield from _drive(store, tally, name, dataset, scorer, selection)
 
 
 def resume(store: Store, name: str) -> Generator[Event, None, None]:
@@ -91,24 +96,31 @@ def resume(store: Store, name: str) -> Generator[Event, None, None]:
                 rows += [row.row for row in load_scored(connection, run.run_id)]
             dataset = Dataset(load_items(connection, run.dataset, rows), name=run.data)
             set_status(connection, run.run_id, "running")
-        yield from _drive(store, run.run_id, run.name, dataset, scorer, selection)
+            tally = Tally(connection, run.run_id)
+        yield from _drive(store, tally, run.name, dataset, scorer, selection)
 
 
 def _drive(
-    store: Store, run_id: str, name: str, dataset: Dataset, scorer: Scorer, selection: Selection
+    store: Store, tally: Tally, name: str, dataset: Dataset, scorer: Scorer, selection: Selection
 ) -> Iterator[Event]:
+    run_id, stop = tally.run_id, None
     journal = Journal(store, run_id)
+
+    def conclude(connection: Connection) -> None:
+        if stop:
+            run = next(run for run in read_runs(connection) if run.run_id == run_id)
+            update_run(connection, run_id, run.identity, {**run.settings, "stopped": stop.stopped})
+        set_status(connection, run_id, "failed" if tally.failed else "done")
+
     try:
         yield Started(name)
-        tally = Tally(store, run_id)
         yield tally.note(name)
         entries = [entry for entry in dataset.entries if tally.covers(entry.row)]
-        stop = None
         if selection.precision:
             stop = EarlyStop(entries, selection.precision, selection.seed, tally.credits)
         order = stop.batches() if stop else batches([e for e in entries if e.row in tally.pending])
         yield from _score(order, dataset, Remembering(scorer, store, run_id), journal, tally)
-        yield from _flush_patiently(journal)
+        yield from _flush_patiently(journal, conclude)
     except BaseException:
         # If the store cannot be written now, the journal waits for the next start.
         with suppress(InputError, OSError):
@@ -116,11 +128,6 @@ def _drive(
             with store.write(patience=2) as connection:
                 set_status(connection, run_id, "interrupted")
         raise
-    with store.write(patience=math.inf) as connection:
-        if stop:
-            run = next(run for run in read_runs(connection) if run.run_id == run_id)
-            update_run(connection, run_id, run.identity, {**run.settings, "stopped": stop.stopped})
-        set_status(connection, run_id, "failed" if tally.failed else "done")
 
 
 def check_images(dataset: Dataset, entries: Sequence[Entry], about: About) -> Iterator[Note]:
@@ -171,14 +178,14 @@ def _score(
             yield tally.progress()
 
 
-def _flush_patiently(journal: Journal) -> Iterator[Note]:
+def _flush_patiently(journal: Journal, also: Callable[[Connection], None]) -> Iterator[Note]:
     try:
-        journal.flush(patience=2)
+        journal.flush(patience=2, also=also)
         return
     except StoreBusyError:
         advice = " After Ctrl-C, the same command stores them."
         yield Note(_HELD.format(journal.path) + advice, warning=True)
-    journal.flush(patience=math.inf)
+    journal.flush(patience=math.inf, also=also)
 
 
 def measure_lengths(dataset: Dataset, spec: ScorerSpec) -> list[tuple[int, int, int]]:

@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import asdict
 from typing import Any
 
 from rmtui.data.dataset import Dataset
-from rmtui.data.images import preview
+from rmtui.data.images import previews
 from rmtui.errors import InputError
 from rmtui.events import Progress
-from rmtui.items import digest
+from rmtui.items import Image, Item, digest
 from rmtui.scorers.protocol import About
 from rmtui.selection import Selection
 from rmtui.store.database import Connection, Store
@@ -53,37 +53,60 @@ def check_identity(run: Run, about: About, dataset: Dataset | None = None) -> No
         )
 
 
-def existing_run(store: Store, name: str, dataset: Dataset, about: About) -> Run | None:
+def existing_run(connection: Connection, name: str, dataset: Dataset, about: About) -> Run | None:
     """The run to resume, if there is one."""
-    with store.read() as connection:
-        run = next((run for run in read_runs(connection) if run.name == name), None)
+    run = next((run for run in read_runs(connection) if run.name == name), None)
     if run:
         check_identity(run, about, dataset)
     return run
 
 
-def register_items(store: Store, dataset: Dataset, rows: Sequence[int]) -> Iterator[Progress]:
-    """Store the rows with a preview of each image, and relink images that have moved."""
-    wanted = set(rows)
-    pictured = [entry for entry in dataset.entries if entry.row in wanted and entry.image_keys]
-    images = {image.key: image for entry in pictured for image in dataset[entry.row].images}
-    with store.read() as connection:
-        new_rows = sorted(wanted - stored_rows(connection, dataset.hash))
-        known = image_paths(connection, images)
-    changed = [image for key, image in images.items() if known.get(key) != image.path]
-    for start in range(0, len(changed), _PREVIEWS_PER_WRITE):
+class Arrivals:
+    """The rows that the store lacks, with a preview of each image, and images that have moved.
+
+    Each opening of the store delays the first score, so the last of them go in with the run.
+    """
+
+    def __init__(self, dataset: Dataset, rows: Sequence[int]) -> None:
+        self._dataset, self._rows = dataset, sorted(rows)
+        wanted = set(rows)
+        pictured = [entry for entry in dataset.entries if entry.row in wanted and entry.image_keys]
+        self._images = {image.key: image for e in pictured for image in dataset[e.row].images}
+        self._known: dict[str, str] = {}
+        self._previews: dict[Image, bytes | None] = {}
+        self._items: list[Item] = []
+
+    def look_up(self, connection: Connection) -> None:
+        self._rows = sorted(set(self._rows) - stored_rows(connection, self._dataset.hash))
+        self._known = image_paths(connection, self._images)
+
+    def save_most(self, store: Store) -> Iterator[Progress]:
+        changed = [i for key, i in self._images.items() if self._known.get(key) != i.path]
+        for start in range(0, len(changed), _PREVIEWS_PER_WRITE):
+            if len(changed) > _PREVIEWS_PER_WRITE:
+                yield Progress("Previews", start, len(changed))
+            self._make_room(store, self._previews)
+            chunk = changed[start : start + _PREVIEWS_PER_WRITE]
+            new = [image for image in chunk if image.key not in self._known]
+            self._previews = dict.fromkeys(chunk)
+            self._previews.update(zip(new, previews([image.path for image in new]), strict=True))
         if len(changed) > _PREVIEWS_PER_WRITE:
-            yield Progress("Previews", start, len(changed))
-        chunk = changed[start : start + _PREVIEWS_PER_WRITE]
-        previews = {i: None if i.key in known else preview(i.path) for i in chunk}
-        with store.write() as connection:
-            save_images(connection, previews)
-    if len(changed) > _PREVIEWS_PER_WRITE:
-        yield Progress("Previews", len(changed), len(changed))
-    for start in range(0, len(new_rows), _ITEMS_PER_WRITE):
-        items = [dataset[row] for row in new_rows[start : start + _ITEMS_PER_WRITE]]
-        with store.write() as connection:
-            save_items(connection, dataset.hash, items)
+            yield Progress("Previews", len(changed), len(changed))
+        for start in range(0, len(self._rows), _ITEMS_PER_WRITE):
+            self._make_room(store, self._items)
+            self._items = [self._dataset[n] for n in self._rows[start : start + _ITEMS_PER_WRITE]]
+
+    def _make_room(self, store: Store, waiting: Sized) -> None:
+        if len(waiting):
+            with store.write() as connection:
+                self.save_rest(connection)
+
+    def save_rest(self, connection: Connection) -> None:
+        if self._previews:
+            save_images(connection, self._previews)
+        if self._items:
+            save_items(connection, self._dataset.hash, self._items)
+        self._previews, self._items = {}, []
 
 
 def register_run(

@@ -3,16 +3,16 @@
 from rmtui.analysis.credit import plain_credit
 from rmtui.events import Note, Progress
 from rmtui.items import Result, Scored
-from rmtui.store.database import Store
+from rmtui.store.database import Connection
 from rmtui.store.results import load_scored
 from rmtui.store.runs import pending_rows
 
 
 class Tally:
-    def __init__(self, store: Store, run_id: str) -> None:
-        with store.read() as connection:
-            self.pending = set(pending_rows(connection, run_id))
-            stored = load_scored(connection, run_id)
+    def __init__(self, connection: Connection, run_id: str) -> None:
+        self.run_id = run_id
+        self.pending = set(pending_rows(connection, run_id))
+        stored = load_scored(connection, run_id)
         self.failed = {row.row for row in stored if row.row in self.pending}
         self._done: set[int] = set()
         self.credits: dict[int, float] = {}

@@ -9,11 +9,11 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rmtui.errors import InputError, StoreBusyError
 from rmtui.items import Result, Work
-from rmtui.store.database import PATIENCE, Store, unwritable
+from rmtui.store.database import PATIENCE, Connection, Store, unwritable
 from rmtui.store.results import (
     RESULT_TABLES,
     Tables,
@@ -63,13 +63,20 @@ class Journal:
             self._flushed = time.monotonic()
         return True
 
-    def flush(self, patience: float = PATIENCE) -> None:
-        if not self.path.exists():
+    def flush(
+        self, patience: float = PATIENCE, also: Callable[[Connection], None] | None = None
+    ) -> None:
+        """`also` writes more in the same transaction."""
+        waiting = self.path.exists()
+        if not (waiting or also):
             return
         with self._store.write(patience) as connection:
-            applied = stored_batches(connection, self._run_id)
-            save_tables(connection, self._run_id, self._read(applied))
-        self.path.unlink()
+            if waiting:
+                applied = stored_batches(connection, self._run_id)
+                save_tables(connection, self._run_id, self._read(applied))
+            if also:
+                also(connection)
+        self.path.unlink(missing_ok=True)
 
     def _read(self, applied: set[str]) -> Tables:
         merged: Tables = {table: [] for table in (*RESULT_TABLES, "work")}
