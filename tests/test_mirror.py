@@ -20,7 +20,7 @@ ROWS = [
     {"prompt": "ΔΡΟΜΟΣ?", "chosen": "a.c (1+1)", "rejected": "far longer than it", "id": "K-9"},
     {"prompt": "δρομος", "chosen": "ABC, at length", "rejected": "no", "error_types": ["count"]},
     {"prompt": "Ends in ab", "chosen": ["x", "cd \\E"], "rejected": ["yy", "it's 100%"], "n": 3},
-    {"prompt": "Line\nbreak", "chosen": "same", "rejected": "size", "subset": "ties"},
+    {"prompt": "Line\nbreak été 猫", "chosen": "same", "rejected": "size", "subset": "ties"},
 ]
 FILTERS = [
     ({}, [0, 1, 2, 3]),
@@ -30,6 +30,7 @@ FILTERS = [
     ({"text": "abc", "outcome": "failures"}, []),
     ({"text": "A.C (1+"}, [0]),
     ({"text": "δρομος"}, [0, 1]),
+    ({"text": "ÉTÉ 猫"}, [3]),
     ({"text": "K-9"}, [0]),
     ({"text": "xcd"}, []),
     ({"text": "\\E"}, [2]),

@@ -31,6 +31,7 @@ def browse(
         )
     # A query's thread waits this long for each turn while the screen is being drawn.
     sys.setswitchinterval(0.0005)
+    os.environ.setdefault("TEXTUAL_FPS", "120")  # halves the wait for a frame; read at import
     from rmtui.store.runs import find_run
     from rmtui.tui.app import Browser
     from rmtui.tui.graphics import image_widget

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rmtui.store.database import Connection
+from rmtui.store.database import Connection, scalar
 from rmtui.store.listing import TAGS, VERDICT, Listing
 from rmtui.store.mirror import is_mirror
 from rmtui.store.query import explained
@@ -69,9 +69,11 @@ def load_lines(connection: Connection, listing: Listing, rows: Sequence[int]) ->
     if not rows:
         return []
     index = run_index(connection, listing)
+    # Planning the verdicts takes longer than reading the texts.
+    verdict = VERDICT if scalar(connection, "SELECT count(*) FROM main.reviews") else "NULL"
     query = f"""
         SELECT "row", left(prompt, {SNIPPET}), n_chosen,
-            list_transform(responses, lambda response: left(response, {SNIPPET})), {VERDICT}
+            list_transform(responses, lambda response: left(response, {SNIPPET})), {verdict}
         FROM ({_texts_of(connection, listing, rows)}) listed"""
     texts = {row: rest for row, *rest in listing.execute(connection, query).fetchall()}
     lines = []

@@ -1,5 +1,6 @@
 """Which of a run's items to list, and that choice as SQL."""
 
+import re
 from dataclasses import dataclass
 
 from rmtui.errors import InputError
@@ -68,6 +69,8 @@ _TEXT = """
     ) WHERE regexp_matches(response, $text, 'il')"""
 # The lazy ending keeps DuckDB from turning the pattern into contains(), which is half as fast.
 _LOWERED_TEXT = "regexp_matches(text, regexp_escape(lower($text)) || '.*?') OR id = $text"
+_ODDLY_CASED = re.compile("[\u00b5\u0130\u017f\u0370-\u03ff\u1f00-\u1fff]")
+"""Letters, most of them Greek, for which lower() differs from ignoring case."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +113,7 @@ class Listing:
             FROM stored.graded WHERE run_id = $against GROUP BY 1) USING ({key}))"""
 
     def _search(self, mirrored: bool) -> str:
-        # Beyond ASCII, lower() does not find all that ignoring case does, such as a final sigma.
-        if not (mirrored and self.text.isascii()):
+        if not mirrored or _ODDLY_CASED.search(self.text):
             return _TEXT
         outcome = "true" if self.against else OUTCOMES[self.outcome]
         return f'SELECT "row" FROM stored.lowered WHERE ({outcome}) AND ({_LOWERED_TEXT})'
