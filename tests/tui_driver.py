@@ -80,7 +80,7 @@ class Driver:
 
     @property
     def text(self):
-        return "".join(strip.text.replace("\u00a0", " ").rstrip() + "\n" for strip in self.strips)
+        return "".join(strip.text.rstrip() + "\n" for strip in self.strips)
 
     @property
     def notices(self):
