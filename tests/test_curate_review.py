@@ -38,10 +38,7 @@ def test_the_survivors_are_reviewed_blind(rmtui, write_rows, scripted, monkeypat
 
     with monkeypatch.context() as terminal:
         terminal.setattr(Browser, "run", lambda app: asyncio.run(drive(app)))
-        terminal.setattr(
-            "rmtui.cli.browse.sys",
-            SimpleNamespace(stdin=TERMINAL, stdout=TERMINAL, setswitchinterval=lambda _: None),
-        )
+        terminal.setattr("rmtui.cli.browse.sys", SimpleNamespace(stdin=TERMINAL, stdout=TERMINAL))
         opened = rmtui("curate", "review", name, "--reviewer", "first", "--images", "blocks")
     assert opened.code == 0, opened.err
     review = rmtui("curate", "report", name, "--json").json["review"]

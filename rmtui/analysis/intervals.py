@@ -44,7 +44,7 @@ class Spread:
 
             return float(stdtrit(self.freedom, 0.975))
         z = NormalDist().inv_cdf(0.975)
-        terms = (  # Abramowitz and Stegun, 26.7.5
+        terms = (  # Cornish and Fisher's expansion
             (z**3 + z) / 4,
             (5 * z**5 + 16 * z**3 + 3 * z) / 96,
             (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,

@@ -19,7 +19,7 @@ class Mean:
 
 
 def mean_of(values: ArrayLike, clusters: Sequence[Hashable]) -> Mean:
-    found = spread(np.asarray(values, dtype=float).tolist(), clusters)
+    found = spread(np.asarray(values, dtype=float), clusters)
     if found.clusters < 2:
         return Mean(found.mean, None, None)
     half = found.t * found.error

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from rmtui.analysis.rules.terms import Mark, Rules
+
+T = TypeVar("T")
 
 Weights = dict[int, float]
 """By index into the marks. Dropped rows have no entry."""
 
 
-def gathered(marks: Sequence[Mark], keys: Callable[[Mark], Iterable[str]]) -> dict[str, list[int]]:
+def gathered(marks: Iterable[T], keys: Callable[[T], Iterable[str]]) -> dict[str, list[int]]:
     """The marks' indices under each of their keys, in the order of the keys' names."""
     found: dict[str, list[int]] = defaultdict(list)
     for index, mark in enumerate(marks):

@@ -6,6 +6,7 @@ import sys
 
 from rmtui.cli.options import current_store
 from rmtui.errors import InputError
+from rmtui.tui.tuning import favour_latency
 
 
 def _login_name() -> str:
@@ -29,9 +30,7 @@ def browse(
             "The interface needs a terminal. In a script or a pipe, use `rmtui report RUN` or "
             "`rmtui sql QUERY`; `rmtui --help` lists the commands."
         )
-    # A query's thread waits this long for each turn while the screen is being drawn.
-    sys.setswitchinterval(0.0005)
-    os.environ.setdefault("TEXTUAL_FPS", "120")  # halves the wait for a frame; read at import
+    favour_latency()
     from rmtui.store.runs import find_run
     from rmtui.tui.app import Browser
     from rmtui.tui.graphics import image_widget

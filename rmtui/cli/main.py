@@ -102,9 +102,6 @@ def main() -> None:
             pipe = io.BufferedWriter(_Pipe(sys.stdout.fileno(), "w", closefd=False))
             sys.stdout = io.TextIOWrapper(pipe, sys.stdout.encoding)
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
-    # Rows and modules hold few cycles. Searching for them would take a tenth of a large report,
-    # and stall a key now and then.
-    gc.set_threshold(100_000)
     code = run(sys.argv[1:])
-    gc.freeze()  # nor is there a point in searching on the way out
+    gc.freeze()  # spares the search for cycles on the way out
     sys.exit(code)

@@ -130,7 +130,7 @@ def build_report(
             FROM stored.results WHERE run_id = ?"""
         ((done, first_failure),) = connection.execute(query, [run.run_id]).fetchall()
     cases, judgements = observed.cases, observed.judgements
-    grouping = Grouping(chosen, cases, baselines=baselines)
+    grouping = Grouping(chosen, cases, baselines=baselines and by_rows)
     whole = columns or grouping
     partial = why_partial(chosen, run, done, whole.members.keys())
     report = Report(

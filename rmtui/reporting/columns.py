@@ -6,6 +6,7 @@ On a large run, making Python objects of every row takes longer than all the res
 import numpy as np
 
 from rmtui.analysis.calibration import Calibration, calibration_of
+from rmtui.analysis.totals import gathered
 from rmtui.reporting.grouping import Sheet
 from rmtui.reporting.report import Group
 from rmtui.store.database import Connection
@@ -34,9 +35,7 @@ class Columns:
         credits, subsets, clusters, *by_length = (np.asarray(each) for each in found.values())
         sheet = Sheet(credits, clusters, by_length if baselines else [], {})
         weights = np.ones(len(credits))
-        self.members: dict[str, list[int]] = {name: [] for name in sorted(set(subsets))}
-        for index, name in enumerate(subsets):
-            self.members[name].append(index)
+        self.members = gathered(subsets, lambda name: (name,))
         self.pooled = self.overall = sheet.group(np.arange(len(credits)), weights)
         self.groups = sheet.divided(self.members, weights)
         self.breakdowns: dict[str, dict[str, Group]] = {}

@@ -214,9 +214,7 @@ def confine(connection: Connection) -> None:
     # Connections of one process share their settings, which can be locked only once.
     with _confining:
         if not scalar(connection, "SELECT current_setting('lock_configuration')"):
-            # A parameter would make DuckDB import NumPy, for which the first screen cannot wait.
-            folder = str(Path.cwd()).replace("'", "''")
-            connection.execute(f"SET allowed_directories = ['{folder}']")
+            connection.execute("SET allowed_directories = ?", [[str(Path.cwd())]])
             connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 

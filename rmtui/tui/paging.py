@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rmtui.store.browsing import Line, facet_counts, load_lines, matching_rows
 from rmtui.store.database import Connection, Store
@@ -45,8 +45,8 @@ class Pager:
             return mirror
 
     @contextmanager
-    def _read(self, errand: Errand, *, whole: bool = False) -> Iterator[Connection]:
-        if mirror := None if whole else self._current(errand):
+    def _read(self, errand: Errand) -> Iterator[Connection]:
+        if mirror := self._current(errand):
             with mirror.cursor() as copy, errand.watching(copy):
                 yield copy
         else:
@@ -58,7 +58,7 @@ class Pager:
     ) -> tuple[list[int], int, list[Line]]:
         """The list's rows, the place of `row` or else `near`, and the lines around that place."""
         with self._read(errand) as texts:
-            with self._read(errand, whole=needs_the_store(listing)) as connection:
+            with errand.read() if needs_the_store(listing) else nullcontext(texts) as connection:
                 rows = matching_rows(connection, listing)
             place = rows.index(row) if row is not None and row in rows else near
             around = rows[max(0, place - reach) : place + reach]
@@ -69,5 +69,6 @@ class Pager:
             return load_lines(connection, listing, rows)
 
     def counts(self, errand: Errand, listing: Listing, facet: str) -> list[tuple[str, int]]:
-        with self._read(errand, whole=facet in TAGS or needs_the_store(listing)) as connection:
+        whole = facet in TAGS or needs_the_store(listing)
+        with errand.read() if whole else self._read(errand) as connection:
             return facet_counts(connection, listing, facet)

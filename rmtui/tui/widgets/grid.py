@@ -14,7 +14,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from rmtui.tui.texts import FAINT, one_line
+from rmtui.tui.texts import FAINT, one_line, plain
 from rmtui.tui.widgets.keys import SCROLLING
 
 Cell = Text | Callable[[int], Text]
@@ -156,7 +156,7 @@ class Grid(ScrollView, can_focus=True, inherit_bindings=False):
         marker = Segment("▌", Style(color="blue")) if y and index == self.cursor else gap
         segments: list[Segment] = []
         for n, width in self._widths.items():
-            cell = Text("…", FAINT) if cells is None else cells[n]
+            cell = plain("…", FAINT) if cells is None else cells[n]
             text = cell if isinstance(cell, Text) else cell(width)
             room = width - text.cell_len
             if room < 0:
