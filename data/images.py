@@ -2,10 +2,10 @@
 
 import io
 import os
+import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -15,8 +15,6 @@ from rmtui.errors import InputError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")
 PREVIEW_EDGE = 512
-_PREVIEW_THREADS = 2
-"""Few, since each may hold a whole photo."""
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -57,10 +55,27 @@ def preview(path: str) -> bytes | None:
     return encoded.getvalue()
 
 
-def previews(paths: Sequence[str]) -> list[bytes | None]:
-    # The threads save and restore the filters for warnings out of turn, which this undoes.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_PREVIEW_THREADS) as pool:
-        return list(pool.map(preview, paths))
+class _Quiet:
+    """Ignores Pillow's warnings while any thread is inside, as `catch_warnings` alone cannot."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._catching = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._catching.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", module=r"PIL\.")
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._catching.close()
+
+
+_quiet = _Quiet()
 
 
 @contextmanager
@@ -72,7 +87,7 @@ def _opened(path: str) -> Iterator[Image.Image]:
         raise refusal("is missing. Image paths are relative to the data file.")
     try:
         # Pillow warns about odd metadata, and about sizes that are refused here anyway.
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+        with _quiet, Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image

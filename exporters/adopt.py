@@ -69,7 +69,7 @@ def adopt_gguf(path: Path, folder: Path, options: ExportOptions, progress: Progr
         progress("Copying", 0, 1)
         shutil.copyfile(path, folder / MODEL)
         progress("Copying", 1, 1)
-    elif quant in (*UNQUANTISED, "bf16") and options.quant:
+    elif quant in UNQUANTISED and options.quant:
         quant = options.quant
         quantise(path, folder / MODEL, quant, parameters, progress)
     else:

@@ -36,17 +36,17 @@ def convert_checkpoint(
         language.metadata["tokenizer.chat_template"] = template
 
     quant = options.quant or "f16"
-    half = quant != "f32"
+    precision = quant if quant in UNQUANTISED else "f16"
     first = folder / (MODEL if quant in UNQUANTISED else "unquantised.gguf")
     advance = counting(progress, "Writing the language model", language.parameters)
-    language.write(first, half=half, advance=advance)
+    language.write(first, precision, advance)
     if quant not in UNQUANTISED:
         quantise(first, folder / MODEL, quant, language.parameters, progress)
         first.unlink()
     if projector:
         # Never quantised: that makes the tower slower as well as less exact.
         advance = counting(progress, "Writing the projector", projector.parameters)
-        projector.write(folder / PROJECTOR, half=half, advance=advance)
+        projector.write(folder / PROJECTOR, precision, advance)
 
     return Manifest(
         name="",

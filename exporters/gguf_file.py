@@ -6,10 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gguf import GGUFValueType, GGUFWriter, LlamaFileType
+from gguf import GGMLQuantizationType, GGUFValueType, GGUFWriter, LlamaFileType
+from ml_dtypes import bfloat16
 
 from rmtui.errors import InputError
 from rmtui.exporters.tensors import Tensor
+
+PRECISIONS: dict[str, tuple[LlamaFileType, GGMLQuantizationType, type]] = {
+    "f32": (LlamaFileType.ALL_F32, GGMLQuantizationType.F32, np.float32),
+    "f16": (LlamaFileType.MOSTLY_F16, GGMLQuantizationType.F16, np.float16),
+    "bf16": (LlamaFileType.MOSTLY_BF16, GGMLQuantizationType.BF16, bfloat16),
+}
 
 
 @dataclass
@@ -26,19 +33,20 @@ class GgufFile:
     def parameters(self) -> int:
         return sum(tensor.size for tensor in self.tensors.values())
 
-    def write(self, path: Path, *, half: bool, advance: Callable[[int], None]) -> None:
+    def write(self, path: Path, precision: str, advance: Callable[[int], None]) -> None:
         """`advance` is told how many parameters have just been written."""
         writer = GGUFWriter(path, self.architecture)
-        writer.add_file_type(LlamaFileType.MOSTLY_F16 if half else LlamaFileType.ALL_F32)
+        writer.add_file_type(PRECISIONS[precision][0])
         for key, value in self.metadata.items():
             whole = isinstance(value, int) and not isinstance(value, bool)
             kind = GGUFValueType.UINT32 if whole else GGUFValueType.get_type(value)
             writer.add_key_value(key, value, kind)
         types = {}
         for name, tensor in self.tensors.items():
-            halved = half and len(tensor.shape) > 1 and name not in self.full_precision
-            dtype = types[name] = np.dtype(np.float16 if halved else np.float32)
-            writer.add_tensor_info(name, tensor.shape, dtype, tensor.size * dtype.itemsize)
+            narrowed = len(tensor.shape) > 1 and name not in self.full_precision
+            _, stored_as, number = PRECISIONS[precision if narrowed else "f32"]
+            dtype = types[name] = np.dtype(number)
+            writer.add_tensor_info(name, tensor.shape, dtype, tensor.size * dtype.itemsize, stored_as)
         try:
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
@@ -52,7 +60,7 @@ class GgufFile:
                         stored = np.ascontiguousarray(block, types[name])
                     if not np.isfinite(stored).all():
                         raise InputError(_not_finite(name, bool(np.isfinite(block).all())))
-                    file.write(stored.data)
+                    file.write(stored.view(np.uint8).data)
                     advance(block.size)
             writer.write_padding(file, file.tell())
         finally:
@@ -61,5 +69,5 @@ class GgufFile:
 
 def _not_finite(name: str, overflowed: bool) -> str:
     if overflowed:
-        return f"{name} holds numbers too large for float16. Export with --quant f32."
+        return f"{name} holds numbers too large for float16. Export with --quant bf16 or f32."
     return f"{name} holds NaN or infinity: the training diverged. Export an earlier checkpoint."

@@ -13,6 +13,7 @@ from rmtui.kernels.worker import Worker
 BITS = {
     "f32": 32.0,
     "f16": 16.0,
+    "bf16": 16.0,
     "q8_0": 8.5,
     "q6_k": 6.6,
     "q5_k_m": 5.7,
@@ -25,7 +26,7 @@ BITS = {
     "q2_k": 3.0,
 }
 """Rough bits per weight, for the progress bar."""
-UNQUANTISED = ("f32", "f16")
+UNQUANTISED = ("f32", "f16", "bf16")
 
 
 def check_quant(quant: str) -> str:

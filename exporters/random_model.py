@@ -1,7 +1,8 @@
 """A SmolVLM checkpoint with random weights, made without torch or a network."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from rmtui.kernels.devices import thread_count
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ SIZES = {
 """But for the first, those of the published SmolVLM models."""
 WIDTH = SIZES["tiny"].text.width
 
-_TEMPLATE = (
+TEMPLATE = (
     "<|im_start|>{% for message in messages %}{{ message.role }}: "
     "{% if message.content is string %}{{ message.content }}{% else %}"
     "{% for part in message.content %}"
@@ -61,7 +64,7 @@ _SPECIALS = [
 ]
 
 
-def _tokenizer(corpus: Sequence[str]) -> Tokenizer:
+def random_tokenizer(specials: Sequence[str], corpus: Sequence[str] = ()) -> Tokenizer:
     """One token per byte, and one for each capital after a space or for each word of `corpus`."""
     merges = [("Ġ", chr(letter)) for letter in range(ord("A"), ord("Z") + 1)]
     tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
@@ -72,7 +75,7 @@ def _tokenizer(corpus: Sequence[str]) -> Tokenizer:
         alphabet = pre_tokenizers.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(initial_alphabet=alphabet, show_progress=False)
         tokenizer.train_from_iterator(corpus, trainer)
-    tokenizer.add_special_tokens(_SPECIALS)
+    tokenizer.add_special_tokens(list(specials))
     return tokenizer
 
 
@@ -109,21 +112,30 @@ def _shapes(size: Size, vocabulary: int) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def random_weight(random: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
+    noise = random.standard_normal(shape, dtype=np.float32)
+    # At any smaller scale the logits would barely depend on the input.
+    return noise / np.float32(np.sqrt(noise[0].size)) if len(shape) > 1 else 1 + noise / 10
+
+
 def _weights(size: Size, vocabulary: int, seed: int) -> dict[str, NDArray[Any]]:
-    random = np.random.default_rng(seed)
-    weights, stored = {}, np.float16 if size.vocabulary else np.float32
-    for name, shape in _shapes(size, vocabulary).items():
-        noise = random.standard_normal(shape, dtype=np.float32)
-        # At any smaller scale the logits would barely depend on the input.
-        weight = noise / np.sqrt(noise[0].size) if len(shape) > 1 else 1 + noise / 10
-        weights[f"{name}.weight"] = weight.astype(stored)
+    random, shapes = np.random.default_rng(seed), _shapes(size, vocabulary)
+    stored = np.float16 if size.vocabulary else np.float32
+
+    def module(name: str, random: np.random.Generator) -> dict[str, NDArray[Any]]:
+        weights = {f"{name}.weight": random_weight(random, shapes[name]).astype(stored)}
         if "vision_model" in name and "position" not in name:
-            bias = random.standard_normal(shape[0], dtype=np.float32) / 10
+            bias = random.standard_normal(shapes[name][0], dtype=np.float32) / 10
             weights[f"{name}.bias"] = bias.astype(stored)
-    return weights
+        return weights
+
+    # Billions of numbers take a minute from one stream.
+    streams = random.spawn(len(shapes)) if size.vocabulary else [random] * len(shapes)
+    with ThreadPoolExecutor(thread_count() if size.vocabulary else 1) as pool:
+        return {n: w for each in pool.map(module, shapes, streams) for n, w in each.items()}
 
 
-def _config(stack: Stack) -> dict[str, int]:
+def stack_config(stack: Stack) -> dict[str, int]:
     return {
         "num_hidden_layers": stack.layers,
         "hidden_size": stack.width,
@@ -135,12 +147,8 @@ def _config(stack: Stack) -> dict[str, int]:
 def write_random_checkpoint(
     folder: Path, seed: int = 0, size: Size = SIZES["tiny"], corpus: Sequence[str] = ()
 ) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    tokenizer = _tokenizer(corpus)
-    tokenizer.save(str(folder / "tokenizer.json"))
+    tokenizer = random_tokenizer(_SPECIALS, corpus)
     vocabulary = max(size.vocabulary, tokenizer.get_vocab_size())
-    save_file(_weights(size, vocabulary, seed), folder / "model.safetensors", {"format": "pt"})
-    (folder / "chat_template.jinja").write_text(_TEMPLATE, "utf-8")
     files = {
         "config": {
             "model_type": "idefics3",
@@ -150,7 +158,7 @@ def write_random_checkpoint(
             "scale_factor": size.shuffle,
             "tie_word_embeddings": False,
             "text_config": {
-                **_config(size.text),
+                **stack_config(size.text),
                 "model_type": "llama",
                 "vocab_size": vocabulary,
                 "num_key_value_heads": size.cache_heads,
@@ -158,7 +166,7 @@ def write_random_checkpoint(
                 "rms_norm_eps": 1e-5,
             },
             "vision_config": {
-                **_config(size.tower),
+                **stack_config(size.tower),
                 "image_size": size.tile,
                 "patch_size": size.patch,
             },
@@ -174,12 +182,26 @@ def write_random_checkpoint(
             "processor_class": "Idefics3Processor",
             "image_seq_len": (size.tile // size.patch // size.shuffle) ** 2,
         },
-        "tokenizer_config": {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "bos_token": "<|im_start|>",
-            "eos_token": "<end_of_utterance>",
-        },
     }
-    for name, content in files.items():
+    return write_checkpoint(folder, _weights(size, vocabulary, seed), tokenizer, TEMPLATE, files)
+
+
+def write_checkpoint(
+    folder: Path,
+    weights: dict[str, NDArray[Any]],
+    tokenizer: Tokenizer,
+    template: str,
+    files: Mapping[str, object],
+) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    (folder / "chat_template.jinja").write_text(template, "utf-8")
+    tokens = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": "<|im_start|>",
+        "eos_token": "<end_of_utterance>",
+    }
+    for name, content in {**files, "tokenizer_config": tokens}.items():
         (folder / f"{name}.json").write_text(json.dumps(content, indent=2), "utf-8")
     return folder

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -14,6 +15,7 @@ from PIL.Image import Image, Resampling
 
 from rmtui.bundle import TEMPLATE, BosPolicy, Bundle
 from rmtui.errors import InputError
+from rmtui.kernels.devices import helper_count
 from rmtui.kernels.layouts import layout_for
 from rmtui.kernels.requests import Picture, Tile, Unit, count_tokens
 from rmtui.kernels.template import ChatTemplate
@@ -37,6 +39,12 @@ class Prompt:
     @property
     def image_tokens(self) -> int:
         return count_tokens(unit for unit in self.units if isinstance(unit, Tile))
+
+
+class _Cutting:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.tiles: dict[int, Image] = {}
 
 
 def _joined(parts: Iterable[Any]) -> list[Any]:
@@ -79,7 +87,8 @@ class Chat:
             raise InputError(f'{bundle.folder} has no BOS token to add. Use bos = "template".')
         self._image_size, self._layout = image_size, layout_for(manifest.vision, image_size)
         self._arrange_natively = lru_cache(maxsize=64)(arrange) if arrange else None
-        self._cut = lru_cache(maxsize=2)(self._cut_picture)
+        self._cutting = lru_cache(maxsize=2 * helper_count())(lambda _: _Cutting())
+        self._finding = threading.Lock()
         self._placeholder = self._layout.placeholder if self._layout else _NATIVE_PLACEHOLDER
         self._control = re.compile(f"({_any_of(self.tokenizer.specials)})")
         # A control token in the user's text is broken up by a nonce until the template's own
@@ -151,12 +160,15 @@ class Chat:
 
         return replace(picture, key=f"{picture.key}/{edge}", load=load)
 
-    def _cut_picture(self, picture: Picture) -> Sequence[Image]:
-        assert self._layout is not None
-        return self._layout.cut(picture.load())
-
     def _tile(self, picture: Picture, index: int) -> Image:
-        return self._cut(picture)[index]
+        """Any thread may call this. A picture is cut once, and each tile is kept until taken."""
+        assert self._layout is not None
+        with self._finding:
+            cutting = self._cutting(picture)
+        with cutting.lock:
+            if index not in cutting.tiles:
+                cutting.tiles = dict(enumerate(self._layout.cut(picture.load())))
+            return cutting.tiles.pop(index)
 
     def _prompt(self, parts: Sequence[str | Unit]) -> Prompt:
         units: list[Unit] = []

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rmtui.errors import AllocationError
 from rmtui.kernels.onnx_session import Session
+from rmtui.kernels.placement import out_of_memory
 from rmtui.kernels.process_memory import peak_bytes, resident_bytes
 from rmtui.kernels.requests import Counters, Outlook
 
@@ -25,6 +27,7 @@ class Classifier:
     def __init__(self, session: Session, pad: int | None, *, reuse: bool = True) -> None:
         self._session, self._pad, self._reuse = session, pad, reuse
         self.counters, self._expected = Counters(), Counters()
+        self._batch_tokens = BATCH_TOKENS[session.device.kind]
         self._trial: list[Tokens] = []
 
     def count(self, sequences: Sequence[Tokens]) -> None:
@@ -57,7 +60,7 @@ class Classifier:
             yield from self._run_batch(sequences, batch)
 
     def _joins(self, length: int, size: int, shortest: int) -> bool:
-        fits = length * (size + 1) <= BATCH_TOKENS[self._session.device.kind]
+        fits = length * (size + 1) <= self._batch_tokens
         return self._reuse and fits and (self._pad is not None or length == shortest)
 
     def _run_batch(
@@ -71,8 +74,16 @@ class Classifier:
             length = len(tokens.ids)
             ids[row, :length], types[row, :length], mask[row, :length] = tokens.ids, tokens.types, 1
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
-        with self.counters.timing():
-            outputs = self._session.run({**inputs, "position_ids": mask.cumsum(axis=1) - 1})
+        try:
+            with self.counters.timing():
+                outputs = self._session.run({**inputs, "position_ids": mask.cumsum(axis=1) - 1})
+        except AllocationError as error:
+            if len(batch) == 1:
+                raise out_of_memory(error, gpu=self._session.device.is_gpu) from error
+            self._batch_tokens = min(self._batch_tokens, ids.size // 2)
+            yield from self._run_batch(sequences, batch[: len(batch) // 2])
+            yield from self._run_batch(sequences, batch[len(batch) // 2 :])
+            return
         for group, tokens, values in zip(batch, rows, outputs.tolist(), strict=True):
             self.counters.tokens_evaluated += len(tokens.ids)
             self.counters.tokens_requested += len(tokens.ids) * len(group)

@@ -61,7 +61,10 @@ class Forecast:
         units = tuple((tokens * length)[:length])
         reads = min(length, len({at for at, _ in typical.targets})) or 1
         text = Request(units, tuple((length - 1 - n, units[0]) for n in range(reads)))
-        self._time([replace(text, units=units[:8], targets=((0, units[0]),))])  # reads the weights
+        first = replace(text, units=units[:8], targets=((0, units[0]),))
+        if typical.hidden:
+            text, first = Request(units, hidden=True), Request(units[:8], hidden=True)
+        self._time([first])  # reads the weights
         per_token = statistics.median(self._time([text]) for _ in range(3)) / length
         seconds = per_token * work.tokens_evaluated
         if self._tile:

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import ctypes
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rmtui.errors import EngineError
 from rmtui.kernels import native
+from rmtui.kernels.backends import gpu_handle
 from rmtui.kernels.devices import CPU, Device, thread_count
-from rmtui.kernels.memory import MAX_OUTPUTS
-from rmtui.kernels.native import llama
+from rmtui.kernels.native import function, llama
+from rmtui.kernels.offload import layers_on
 from rmtui.kernels.requests import Floats
+
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int32
+
+
+class _Row(ctypes.Structure):
+    """`llama_embd`, with an address for its pointer."""
+
+    _fields_ = (("data", _POINTER), ("rows", ctypes.c_size_t), ("width", ctypes.c_size_t))
 
 
 class Token(NamedTuple):
-    id: int
+    content: int | Floats
+    """An id, or one row of a tile's embeddings."""
     position: int
     sequences: Sequence[int]
     output: bool
@@ -33,24 +42,26 @@ class LanguageModel:
         self, path: Path, device: Device, gpu_layers: int = -1, *, vocabulary_only: bool = False
     ) -> None:
         self.device = device
-        gpu = native.gpu_handle(device)
+        gpu = gpu_handle(device)
         # A list that ends at once means no GPU; no list at all would mean every GPU.
         self._devices = (ctypes.c_void_p * 2)(gpu, None)
         params = llama.llama_model_default_params()
         params.devices = ctypes.cast(self._devices, ctypes.c_void_p)
         params.n_gpu_layers = gpu_layers if gpu else 0
         params.vocab_only = vocabulary_only
-        native.log.clear()
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
             raise native.failure(f"llama.cpp could not load {path} on {device}")
-        offloaded = re.search(r"offloaded (\d+)/\d+ layers", "".join(native.log))
-        self.gpu_layers = int(offloaded[1]) if gpu and offloaded else 0
-        if gpu and not self.gpu_layers:
-            raise EngineError(
-                f"llama.cpp put no layer of {path} on {device}. "
-                "Run `rmtui doctor --self-test`, or accept the CPU with --device cpu."
-            )
+        try:
+            self.gpu_layers = layers_on(self.handle, gpu) if gpu else 0
+            if gpu and not self.gpu_layers:
+                raise EngineError(
+                    f"llama.cpp put no layer of {path} on {device}. "
+                    "Run `rmtui doctor --self-test`, or accept the CPU with --device cpu."
+                )
+        except EngineError:
+            self.close()
+            raise
         self.vocabulary = llama.llama_model_get_vocab(self.handle)
         self.n_vocabulary: int = llama.llama_vocab_n_tokens(self.vocabulary)
 
@@ -87,83 +98,102 @@ def same_vocabulary(first: Path, second: Path) -> bool:
 
 
 class Context:
-    """A cache of `cells` tokens, which up to `sequences` sequences share."""
+    """A cache of `cells` tokens, which up to `sequences` sequences share.
 
-    def __init__(self, model: LanguageModel, cells: int, sequences: int, batch: int) -> None:
-        self.model, self.cells, self.sequences, self.batch = model, cells, sequences, batch
+    A batch gives up to `rows` rows of logits. With none, it gives each sequence's last hidden
+    state instead, and the output layer is never computed. A context does only one of the two,
+    because llama.cpp lays out its graphs and buffers anew at each change.
+    """
+
+    def __init__(
+        self, model: LanguageModel, cells: int, sequences: int, batch: int, rows: int
+    ) -> None:
+        self.model, self.cells, self.sequences = model, cells, sequences
+        self.batch, self.rows = batch, rows
         params = llama.llama_context_default_params()
         params.n_ctx, params.n_seq_max = cells, sequences
         params.n_batch = params.n_ubatch = batch
-        params.n_outputs_max = MAX_OUTPUTS
+        params.n_outputs_max = rows or batch
         params.n_threads = params.n_threads_batch = thread_count()
-        params.offload_kqv = params.op_offload = model.device.kind != "cpu"
-        params.pooling_type = llama.LLAMA_POOLING_TYPE_NONE
+        params.offload_kqv = params.op_offload = model.device.is_gpu
+        params.embeddings = not rows
+        params.pooling_type = (
+            llama.LLAMA_POOLING_TYPE_NONE if rows else llama.LLAMA_POOLING_TYPE_LAST
+        )
         params.kv_unified = True
         # A trimmed sliding window forgets cells that a sibling branch still needs.
         params.swa_full = True
         self.handle = llama.llama_init_from_model(model.handle, params)
         if not self.handle:
             raise native.failure(f"No context of {cells:,} tokens could be made on {model.device}")
+        self._batch = llama.llama_batch_ext_init(self.handle)
         self._memory = llama.llama_get_memory(self.handle)
         self._width: int = llama.llama_model_n_embd(model.handle)
 
-    def decode(self, tokens: Sequence[Token], *, hidden: bool = False) -> None:
-        self.want_hidden(hidden)
-        self._decode(tokens, token=(ctypes.c_int32 * len(tokens))(*(t.id for t in tokens)))
+    def fill(self, tokens: Sequence[Token]) -> None:
+        """Lays out the next batch."""
+        add = function("llama_batch_ext_add_token", _INT, _POINTER, _INT, _INT)
+        add_row = function("llama_batch_ext_add_embd", _INT, _POINTER, _INT, _Row)
+        share = function("llama_batch_ext_add_seq", None, _POINTER, _INT, _INT)
+        place = function("llama_batch_ext_set_pos", None, _POINTER, _INT, _POINTER)
+        read = function("llama_batch_ext_set_output_logits", None, _POINTER, _INT, ctypes.c_bool)
+        batch, position = self._batch, (_INT * 4)()
+        llama.llama_batch_ext_clear(batch)
+        for content, position[0], sequences, output in tokens:
+            if isinstance(content, int):
+                index = add(batch, sequences[0], content)
+            elif len(content) == self._width:
+                index = add_row(batch, sequences[0], _Row(content.ctypes.data, 1, self._width))
+            else:
+                raise EngineError(
+                    f"The projector gives {len(content)} numbers per token, and the language "
+                    f"model takes {self._width}. It must be the one that was made for this model."
+                )
+            if index < 0:
+                raise native.failure(f"llama.cpp refused a token (code {index})")
+            for sequence in sequences[1:]:
+                share(batch, index, sequence)
+            place(batch, index, position)
+            if output or not self.rows:
+                read(batch, index, True)
 
-    def decode_embeddings(self, embeddings: Floats, position: int, sequence: int) -> int:
-        """Append rows that each take one position. Returns the next position."""
-        if embeddings.shape[1] != self._width:
-            raise EngineError(
-                f"The projector gives {embeddings.shape[1]} numbers per token, and the language "
-                f"model takes {self._width}. It must be the one that was made for this model."
-            )
-        self.want_hidden(False)
-        for start in range(0, len(embeddings), self.batch):
-            rows = embeddings[start : start + self.batch]
-            places = [Token(0, position + start + n, [sequence], False) for n in range(len(rows))]
-            self._decode(places, embd=rows.ctypes.data_as(ctypes.POINTER(ctypes.c_float)))
-        return position + len(embeddings)
+    def decode(self) -> None:
+        code = llama.llama_process(self.handle, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch)
+        self.wait(code, "llama.cpp could not decode")
 
-    def _decode(self, tokens: Sequence[Token], **content: object) -> None:
-        count, number = len(tokens), ctypes.c_int32
-        lists: dict[tuple[int, ...], Any] = {
-            key: (number * len(key))(*key) for key in {tuple(t.sequences) for t in tokens}
-        }
-        batch = llama.llama_batch(
-            n_tokens=count,
-            pos=(number * count)(*(t.position for t in tokens)),
-            n_seq_id=(number * count)(*(len(t.sequences) for t in tokens)),
-            seq_id=(ctypes.POINTER(number) * count)(*(lists[tuple(t.sequences)] for t in tokens)),
-            logits=(ctypes.c_int8 * count)(*(t.output for t in tokens)),
-            **content,
-        )
-        if code := llama.llama_decode(self.handle, batch):
-            raise native.failure(f"llama.cpp could not decode (code {code})")
+    def wait(self, code: int, what: str) -> None:
         llama.llama_synchronize(self.handle)
-
-    def want_hidden(self, wanted: bool) -> None:
-        """While this is on, every token is an output, so it is on only for final tokens."""
-        llama.llama_set_embeddings(self.handle, wanted)
+        native.check(code, f"{what} (code {code})")
 
     def logits(self, index: int) -> Floats:
         """A view that lasts until the next `decode`."""
-        pointer = llama.llama_get_logits_ith(self.handle, index)
-        return np.ctypeslib.as_array(pointer, (self.model.n_vocabulary,))
+        address = function("llama_get_logits_ith", _POINTER, _POINTER, _INT)(self.handle, index)
+        return _view(address, self.model.n_vocabulary)
 
-    def hidden(self, index: int) -> Floats:
-        pointer = llama.llama_get_embeddings_ith(self.handle, index)
-        return np.ctypeslib.as_array(pointer, (self._width,)).copy()
+    def hidden(self, sequence: int) -> Floats:
+        """At the sequence's last token in the batch."""
+        get = function("llama_get_embeddings_seq", _POINTER, _POINTER, _INT)
+        return _view(get(self.handle, sequence), self._width).copy()
 
     def fork(self, source: int, target: int) -> None:
-        llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+        copy = function("llama_memory_seq_cp", None, _POINTER, _INT, _INT, _INT, _INT)
+        copy(self._memory, source, target, -1, -1)
 
     def release(self, sequence: int) -> None:
-        if not llama.llama_memory_seq_rm(self._memory, sequence, -1, -1):
+        remove = function("llama_memory_seq_rm", ctypes.c_bool, _POINTER, _INT, _INT, _INT)
+        if not remove(self._memory, sequence, -1, -1):
             raise EngineError("llama.cpp refused to remove a sequence from its cache.")
 
-    def clear(self) -> None:
-        llama.llama_memory_clear(self._memory, False)
+    def clear(self, *, wipe: bool = False) -> None:
+        """Without `wipe` the old numbers stay, masked. That is harmless while they are finite."""
+        llama.llama_memory_clear(self._memory, wipe)
 
     def close(self) -> None:
+        llama.llama_batch_ext_free(self._batch)
         llama.llama_free(self.handle)
+
+
+def _view(address: int | None, length: int) -> Floats:
+    if not address:
+        raise native.failure("llama.cpp gave no output")
+    return np.asarray(memoryview((ctypes.c_float * length).from_address(address)))

@@ -1,21 +1,19 @@
-"""How much memory a model will take, and how to make it fit. Nothing here loads an engine."""
+"""How much memory a model will take, and the plans that take less. Nothing here loads an engine."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from rmtui.errors import InputError
-
 BATCH = 512
+GPU_BATCHES = (2048, 1024)
+"""A GPU is the faster for a larger batch, above all when weights must be sent to it for each."""
 MAX_OUTPUTS = 128
-"""Rows of logits per batch. A row is 0.6 MB with a large vocabulary, so this bounds memory."""
+"""Rows of logits per batch of 512. A row is 0.6 MB with a large vocabulary."""
+GPU_RESERVE = 150_000_000
+"""For the driver's kernels and cuBLAS's workspace."""
 
 _SMALLER_BATCHES = (256, 128)
-_GPU_RESERVE = 300_000_000
-"""For the driver's own pools."""
-_BITS = {"q8_0": 8.5, "q6_k": 6.6, "q5_k_m": 5.7, "q4_k_m": 4.9, "q3_k_m": 4.0}
-"""Per weight."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,12 @@ class Shape:
     tower: int = 0
     tower_work: int = 0
     """The tower's working memory for each token of a tile."""
+    tower_mask: int = 0
+    """Entries of the tower's attention mask, for each pair of a tile's tokens."""
+    token_edge: int = 0
+    """Pixels along a token's side, where a tile grows with its image."""
+    tied: bool = False
+    """The embedding table is the output layer too."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Need:
     wanted: int
     """The cache that would let it run at full speed."""
     outputs: int = MAX_OUTPUTS
+    """Rows of logits in a batch of 512. Hidden states need none."""
     tile: int = 0
     """The largest tile."""
     whole_tiles: bool = False
@@ -69,74 +74,67 @@ def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.2f} GB"
 
 
+def logit_rows(need: Need, fit: Fit) -> int:
+    """The most that one batch gives."""
+    if not need.outputs:
+        return 0
+    return MAX_OUTPUTS * (max(1, fit.batch // BATCH) if need.outputs > MAX_OUTPUTS else 1)
+
+
+def tower_footprint(shape: Shape, tile: int, on_gpu: bool) -> Footprint:
+    if not tile:
+        return Footprint(0, 0)
+    mask = shape.tower_mask * tile**2
+    size = shape.tower + shape.tower_work * tile + 2 * mask
+    # The host fills the mask in float32, and makes a copy in float16.
+    return Footprint(8 * mask, size) if on_gpu else Footprint(6 * mask + size, 0)
+
+
 def estimate(shape: Shape, need: Need, fit: Fit) -> Footprint:
     share = min(0.5, shape.vocabulary * shape.width / shape.parameters)
     table = int(share * shape.weights)
+    tables = 1 if shape.tied or not fit.gpu_layers else 2
     cache = fit.cells * shape.cache_width * 2
-    layer = (shape.weights - table) // shape.layers + cache
+    weights = max(0, shape.weights - tables * table) // shape.layers
     activations = fit.batch * (4 * (3 * shape.inner_width + 4 * shape.width) + 6 * fit.cells)
-    logits = 4 * shape.vocabulary * min(need.outputs, MAX_OUTPUTS)
-    tower = shape.tower + shape.tower_work * need.tile if need.tile else 0
+    rows = logit_rows(need, fit)
+    logits = 4 * shape.vocabulary * min(need.outputs * max(1, fit.batch // BATCH), rows)
+    tower = tower_footprint(shape, need.tile, fit.tower_on_gpu)
     offloaded = max(0, fit.gpu_layers - 1)
     # Logits are computed in one buffer and copied to another, on the host.
-    host = table + (shape.layers - offloaded) * layer + logits + tower * (not fit.tower_on_gpu)
-    work = max(activations, logits)
+    host = table + (shape.layers - offloaded) * (weights + cache) + logits + tower.host
     if not fit.gpu_layers:
-        return Footprint(host + work, 0)
-    gpu = table + offloaded * layer + work + tower * fit.tower_on_gpu + _GPU_RESERVE
-    return Footprint(host, gpu)
+        return Footprint(host + max(activations, logits), 0)
+    # Unlike the host, a GPU commits its buffers whether or not they are filled.
+    work = max(activations, 4 * shape.vocabulary * rows)
+    # A matrix product converts its operands in a pool of its own.
+    pool = 4 * shape.inner_width * (shape.width + fit.batch)
+    sent = weights if offloaded < shape.layers else 0
+    gpu = table + offloaded * (weights + cache) + work + pool + sent + tower.gpu + GPU_RESERVE
+    return Footprint(host + 2 * logits, gpu)
 
 
-def _contexts(need: Need) -> Iterator[Fit]:
-    """From the fastest to the smallest."""
+def _context(need: Need, cells: int, batch: int) -> Fit:
     least = need.tile if need.whole_tiles else 0
+    return Fit(-(-max(cells, least, batch) // BATCH) * BATCH, max(batch, least))
+
+
+def host_plans(need: Need) -> list[Fit]:
+    """From the fastest to the smallest."""
     sizes = [(need.wanted, BATCH), *((need.longest, b) for b in (BATCH, *_SMALLER_BATCHES))]
-    for cells, batch in sizes:
-        yield Fit(-(-max(cells, least, batch) // BATCH) * BATCH, max(batch, least))
+    return [_context(need, cells, batch) for cells, batch in sizes]
 
 
-def fit_host(shape: Shape, need: Need, free: float) -> Fit:
-    """If nothing fits, the smallest: mapped weights still run, slowly, from the disk."""
-    fits = list(_contexts(need))
-    return next((fit for fit in fits if estimate(shape, need, fit).host <= free), fits[-1])
-
-
-def fit_gpu(shape: Shape, need: Need, free: float) -> Fit:
-    """Gives up a roomy context first, then layers, and the tower last."""
-    contexts = list(_contexts(need))
-    ladder = [replace(fit, gpu_layers=shape.layers + 1, tower_on_gpu=True) for fit in contexts]
-    ladder += [
-        replace(contexts[-1], gpu_layers=layers, tower_on_gpu=tower)
-        for tower in (True, False)
-        for layers in range(shape.layers + (not tower), 1, -1)
-    ]
-    for fit in ladder:
-        if estimate(shape, need, fit).gpu <= free:
-            return fit
-    raise InputError(
-        f"Not one layer of the model fits the {gigabytes(free)} that are free on the GPU. "
-        f"{what_would_fit(shape, need, free, gpu=True)} Or run with --device cpu."
-    )
-
-
-def what_would_fit(shape: Shape, need: Need, free: float, *, gpu: bool) -> str:
-    """Advice for a model that does not fit whole."""
-
-    def size(shape: Shape, need: Need) -> int:
-        *_, smallest = _contexts(need)
-        whole = replace(smallest, gpu_layers=(shape.layers + 1) * gpu, tower_on_gpu=gpu)
-        footprint = estimate(shape, need, whole)
-        return footprint.gpu if gpu else footprint.host
-
-    ways = []
-    for quant, bits in _BITS.items():
-        weights = int(shape.parameters * bits / 8)
-        if weights < 0.95 * shape.weights and size(replace(shape, weights=weights), need) <= free:
-            ways.append(f"an export with --quant {quant}")
-            break
-    for tokens in range((need.longest - 1) // BATCH * BATCH, need.tile, -BATCH):
-        if size(shape, replace(need, longest=tokens)) <= free:
-            ways.append(f"--max-tokens {tokens}, which sets longer items aside")
-            break
-    whole = f"All of it needs {gigabytes(size(shape, need))}"
-    return f"{whole}, and would fit with {' or '.join(ways)}." if ways else f"{whole}."
+def gpu_plans(shape: Shape, need: Need, most_layers: int | None = None) -> Iterator[Fit]:
+    """From the fastest to the smallest: a roomy context goes first, then layers, then the tower."""
+    large = [_context(need, need.wanted, b) for b in GPU_BATCHES if b < 2 * need.wanted]
+    contexts = [*large, *host_plans(need)]
+    most = min(shape.layers + 1, most_layers or shape.layers + 1)
+    if most > shape.layers:
+        yield from (replace(fit, gpu_layers=most, tower_on_gpu=True) for fit in contexts)
+    # The layers that stay on the host are sent over for each batch, so now a large batch is worth
+    # more than the layer or two that it displaces.
+    for tower in (True, False):
+        for fit in contexts[max(0, len(large) - 1) :]:
+            for layers in range(min(most, shape.layers + (not tower)), 1, -1):
+                yield replace(fit, gpu_layers=layers, tower_on_gpu=tower)

@@ -1,11 +1,29 @@
 """Reads what memory follows from out of a bundle's headers, without loading its weights."""
 
+import ctypes
 from dataclasses import replace
+from pathlib import Path
 
 from rmtui.bundle import MODEL, PROJECTOR, Bundle
 from rmtui.kernels.devices import CPU
 from rmtui.kernels.language_model import LanguageModel
 from rmtui.kernels.memory import Shape
+from rmtui.kernels.native import function
+
+
+class _Reading(ctypes.Structure):
+    """`gguf_init_params`."""
+
+    _fields_ = (("headers_only", ctypes.c_bool), ("context", ctypes.c_void_p))
+
+
+def _has_tensor(path: Path, name: str) -> bool:
+    """Through ggml: the gguf package takes seconds over a large vocabulary."""
+    pointer, text = ctypes.c_void_p, ctypes.c_char_p
+    file = function("gguf_init_from_file", pointer, text, _Reading)(bytes(path), _Reading(True))
+    place = function("gguf_find_tensor", ctypes.c_int64, pointer, text)(file, name.encode())
+    function("gguf_free", None, pointer)(file)
+    return bool(place >= 0)
 
 
 def read_shape(bundle: Bundle) -> Shape:
@@ -28,6 +46,7 @@ def read_shape(bundle: Bundle) -> Shape:
         inner_width=number("feed_forward_length", 4 * width),
         cache_width=head * number("attention.head_count_kv", heads),
         vocabulary=model.n_vocabulary,
+        tied=not _has_tensor(path, "output.weight"),
     )
     model.close()
     return _with_tower(shape, bundle) if bundle.has(PROJECTOR) else shape
@@ -50,9 +69,13 @@ def _with_tower(shape: Shape, bundle: Bundle) -> Shape:
     per_patch = 2 * 4 * (8 * width + 2 * number("feed_forward_length", 4 * width))
     sizes = {tensor.name: int(tensor.n_elements) for tensor in file.tensors}
     widened = max(sizes.values()) + sum(n for name, n in sizes.items() if ".blk.0." in name)
+    # Qwen2.5-VL attends within windows through a dense mask.
+    windowed = number("n_wa_pattern", 0) > 0
     return replace(
         shape,
         parameters=max(1, shape.parameters - sum(sizes.values())),
         tower=bundle.path(PROJECTOR).stat().st_size + 4 * widened,
         tower_work=merged**2 * per_patch,
+        tower_mask=merged**4 if windowed else 0,
+        token_edge=(bundle.manifest.vision or {}).get("token_edge", 0),
     )

@@ -1,15 +1,33 @@
-"""Loads llama.cpp, keeps its log, and lists its devices. Import it only in a worker process."""
+"""Loads llama.cpp and keeps its errors. Import it only in a worker process."""
 
 import ctypes
-import re
+import importlib.util
 import sys
+import threading
 from collections import deque
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 from rmtui.errors import AllocationError, EngineError
-from rmtui.kernels.devices import Device, install_command, likely_gpu
+from rmtui.kernels.crashes import lacks_memory
+from rmtui.kernels.devices import install_command
+from rmtui.kernels.drivers import likely_gpu, preload_cuda
+
+_ERROR_LEVEL = 4
+_PACKAGE = importlib.util.find_spec("llama_cpp")
+_FOLDER = Path((_PACKAGE and _PACKAGE.origin) or "").parent / "lib"
+
+
+def modules(backend: str) -> list[Path]:
+    """This build's files for a backend. The CPU has one for each set of instructions."""
+    prefix, suffix = ("", ".dll") if sys.platform == "win32" else ("lib", ".so")
+    return sorted(_FOLDER.glob(f"{prefix}ggml-{backend}*{suffix}"))
+
 
 try:
+    if modules("cuda"):
+        preload_cuda()
     import llama_cpp
     from llama_cpp import _ggml, mtmd_cpp
 except (ImportError, OSError, RuntimeError, AttributeError) as error:
@@ -21,74 +39,80 @@ except (ImportError, OSError, RuntimeError, AttributeError) as error:
 llama = llama_cpp
 mtmd = mtmd_cpp
 
-log: deque[str] = deque(maxlen=4000)
-_errors: deque[str] = deque(maxlen=4)
-_ERROR_LEVEL = 4
-_CPU, _GPU, _INTEGRATED_GPU = 0, 1, 2
+
+class _Errors(threading.local):
+    """By thread, so that a helper's failure is never taken for the engine's."""
+
+    def __init__(self) -> None:
+        self.lines: deque[str] = deque(maxlen=6)
 
 
-def _remember(level: int, text: bytes, _: object) -> None:
-    line = text.decode(errors="replace")
-    log.append(line)
+_errors = _Errors()
+
+
+def remember(level: int, text: bytes, _: object) -> None:
     if level == _ERROR_LEVEL:
-        _errors.append(line.strip())
+        line = text.decode(errors="replace")
+        _errors.lines.append(line.strip())
         print(line, end="", file=sys.stderr, flush=True)  # what an abort's message is made from
 
 
-_callback = llama.llama_log_callback(_remember)
-llama.llama_log_set(_callback, None)
-mtmd.mtmd_helper_log_set(_callback, None)
-llama.llama_backend_init()
+def take_errors() -> str:
+    text = "; ".join(_errors.lines)
+    _errors.lines.clear()
+    return text
 
 
 def last_errors() -> str:
-    text = "; ".join(_errors) or "llama.cpp gave no reason"
-    _errors.clear()
-    return text
+    return take_errors() or "llama.cpp gave no reason"
 
 
 def failure(what: str, advice: str = "") -> EngineError:
     """The error for a call that has just failed, with llama.cpp's reasons."""
     reasons = last_errors()
-    no_room = re.search(r"out of memory|bad_alloc|(failed|unable) to alloc|allocate mem", reasons)
-    return (
-        AllocationError(f"{what}: {reasons}")
-        if no_room
-        else EngineError(f"{what}: {reasons}\n{advice}".rstrip())
-    )
+    if lacks_memory(reasons):
+        return AllocationError(f"{what}: {reasons}")
+    return EngineError(f"{what}: {reasons}\n{advice}".rstrip())
 
 
-def _ggml_function(name: str, result: type | None, *arguments: type) -> "ctypes._NamedFuncPointer":
-    # Windows does not look through a library's dependencies, so ggml-base is asked by name.
-    base = _ggml.ctypes_ext.load_shared_library("ggml-base", _ggml.libggml_base_path)
-    function: ctypes._NamedFuncPointer = getattr(_ggml.libggml, name, None) or getattr(base, name)
-    function.restype, function.argtypes = result, arguments
-    return function
+def check(code: int, what: str) -> None:
+    """After a computation has been waited for.
+
+    Metal tells of a failed command buffer only in the log, and leaves the old outputs in place.
+    """
+    if code or any("command buffer" in line for line in _errors.lines):
+        raise failure(what, "Run `rmtui doctor --self-test`, or try --device cpu.")
+    _errors.lines.clear()
 
 
 @cache
-def device_handles() -> dict[Device, int]:
-    """The CPU and GPUs that this build of llama.cpp can really use."""
-    pointer, text, size = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
-    found = {}
-    for index in range(_ggml_function("ggml_backend_dev_count", size)()):
-        handle = _ggml_function("ggml_backend_dev_get", pointer, size)(index)
-        sort = _ggml_function("ggml_backend_dev_type", ctypes.c_int, pointer)(handle)
-        if sort not in (_CPU, _GPU, _INTEGRATED_GPU):
-            continue
-        registry = _ggml_function("ggml_backend_dev_backend_reg", pointer, pointer)(handle)
-        backend = _ggml_function("ggml_backend_reg_name", text, pointer)(registry).decode().lower()
-        name = _ggml_function("ggml_backend_dev_name", text, pointer)(handle).decode()
-        about = _ggml_function("ggml_backend_dev_description", text, pointer)(handle).decode()
-        free, total = size(), size()
-        memory = _ggml_function("ggml_backend_dev_memory", None, pointer, pointer, pointer)
-        memory(handle, ctypes.byref(free), ctypes.byref(total))
-        kind = "metal" if backend == "mtl" else backend
-        found[Device(kind, name, about.strip(), free.value)] = handle
-    return found
+def function(name: str, result: Any, *arguments: Any) -> Any:
+    """A quick function of llama.cpp or ggml, which is called without letting go of the GIL."""
+    # A wheel may hold two copies of ggml, each with a registry of backends, so the copy that
+    # libllama links to comes first. Windows does not look through a library's dependencies.
+    libraries = [llama.llama_cpp._lib]
+    if sys.platform == "win32":
+        libraries += [_ggml.libggml, _ggml.ctypes_ext.load_shared_library("ggml-base", _FOLDER)]
+    owner = next(library for library in libraries if hasattr(library, name))
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, owner))
 
 
-def gpu_handle(device: Device) -> int | None:
-    if device.kind == "cpu":
-        return None
-    return next(handle for found, handle in device_handles().items() if found.name == device.name)
+def load_module(path: Path) -> bool:
+    return bool(function("ggml_backend_load", ctypes.c_void_p, ctypes.c_char_p)(str(path).encode()))
+
+
+def _suitability(path: Path) -> int:
+    score = getattr(ctypes.CDLL(str(path)), "ggml_backend_score", None)
+    return int(score()) if score else 1
+
+
+_callback = llama.llama_log_callback(remember)
+llama.llama_log_set(_callback, None)
+mtmd.mtmd_helper_log_set(_callback, None)
+
+MODULAR = not function("ggml_backend_reg_count", ctypes.c_size_t)()
+"""This build loads its backends at run time. Any other has them all linked in."""
+# Left to itself, llama.cpp would look for them in the current folder.
+if MODULAR and not (modules("cpu") and load_module(max(modules("cpu"), key=_suitability))):
+    raise failure("llama.cpp has no backend for this CPU", install_command("cpu"))
+llama.llama_backend_init()

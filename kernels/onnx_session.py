@@ -9,11 +9,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rmtui import FROZEN
-from rmtui.errors import EngineError, InputError
-from rmtui.kernels.devices import Device, thread_count
+from rmtui.errors import AllocationError, EngineError, InputError
+from rmtui.kernels.crashes import lacks_memory
+from rmtui.kernels.devices import Device, parse_device, thread_count
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-CUDA_COMMAND = 'pip install "onnxruntime-gpu[cuda,cudnn]"'
+CUDA_COMMAND = 'pip install ".[cuda]"  # in rmtui\'s source'
 if FROZEN:
     CUDA_COMMAND = "The binary has none of them. Install rmtui with pip."
 
@@ -37,14 +38,17 @@ class Session:
     """`device` is the one that the session really got, and `note` says why."""
 
     def __init__(self, model: Path | bytes, asked: str = "cpu", threads: int | None = None) -> None:
-        if asked == "metal":
-            raise InputError("ONNX models have no Metal path. Run this one with --device cpu.")
+        asked, card = parse_device(asked)
+        if asked in ("metal", "vulkan"):
+            raise InputError(
+                f"ONNX models have no {asked.title()} path. Run this one with --device cpu or cuda."
+            )
         onnx = runtime()
         providers: list[Any] = [_CPU]
         if asked != "cpu" and _CUDA in onnx.get_available_providers():
             onnx.preload_dlls()
             # TF32 would cost the third decimal of a score.
-            providers.insert(0, (_CUDA, {"use_tf32": "0"}))
+            providers.insert(0, (_CUDA, {"use_tf32": "0", "device_id": str(card or 0)}))
         options = onnx.SessionOptions()
         options.intra_op_num_threads = threads or thread_count()
         options.enable_mem_pattern = False  # it costs memory, and saves no time
@@ -73,5 +77,10 @@ class Session:
 
     def run(self, offered: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         """The first output. Graphs differ in their inputs, so each takes what it names."""
-        output: NDArray[Any] = self._session.run(None, {n: offered[n] for n in self.inputs})[0]
+        try:
+            output: NDArray[Any] = self._session.run(None, {n: offered[n] for n in self.inputs})[0]
+        except Exception as error:
+            if lacks_memory(str(error)):
+                raise AllocationError(f"ONNX Runtime ran out of memory: {error}") from error
+            raise
         return output

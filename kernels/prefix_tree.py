@@ -33,11 +33,11 @@ class Node:
     def end(self) -> int:
         return self.start + len(self.units)
 
-    @property
-    def only_forks(self) -> bool:
-        """It is text, and each of its requests goes on with more text."""
-        going_on = sum(len(c.requests) for c in self.children if not (c.tile or c.writes))
-        return not self.tile and going_on == len(self.requests)
+    def only_forks(self, inline_tiles: bool) -> bool:
+        """It can share a batch with its children, and each of its requests goes on to one."""
+        batched = [c for c in self.children if not c.writes and (inline_tiles or not c.tile)]
+        going_on = sum(len(child.requests) for child in batched)
+        return (inline_tiles or not self.tile) and going_on == len(self.requests)
 
     def walk(self) -> Iterator[Node]:
         """Parents before children, without recursion: a tree can be thousands of nodes deep."""

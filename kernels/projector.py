@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from PIL.Image import Image
 
 from rmtui.errors import EngineError, InputError
 from rmtui.kernels import native
+from rmtui.kernels.backends import gpu_handle
 from rmtui.kernels.devices import thread_count
 from rmtui.kernels.language_model import Context, LanguageModel
 from rmtui.kernels.native import llama, mtmd
@@ -33,11 +33,30 @@ def _is_text(chunk: Any) -> bool:
     return bool(mtmd.mtmd_input_chunk_get_type(chunk) == mtmd.MTMD_INPUT_CHUNK_TYPE_TEXT)
 
 
+def _saved(chunk: Any) -> bytes:
+    size = ctypes.c_size_t()
+    mtmd.mtmd_input_chunk_save(chunk, None, 0, ctypes.byref(size))
+    saved = ctypes.create_string_buffer(size.value)
+    mtmd.mtmd_input_chunk_save(chunk, saved, size.value, ctypes.byref(size))
+    return saved.raw
+
+
+class Prepared:
+    """An image as mtmd's chunks, which live as long as this does."""
+
+    def __init__(self) -> None:
+        self.handle = mtmd.mtmd_input_chunks_init()
+        weakref.finalize(self, mtmd.mtmd_input_chunks_free, self.handle)
+        self.chunks: list[Any] = []
+        self.tiles: list[tuple[Any, int, bytes]] = []
+        """Each chunk that is no text, with its number of tokens and its description."""
+
+
 class Projector:
     def __init__(
         self, path: Path, model: LanguageModel, token_limits: tuple[int, int], offload: bool = True
     ) -> None:
-        gpu = native.gpu_handle(model.device) if offload else None
+        gpu = gpu_handle(model.device) if offload else None
         params = mtmd.mtmd_context_params_default()
         params.use_gpu, params.device = gpu is not None, gpu
         params.n_threads = thread_count()
@@ -51,64 +70,58 @@ class Projector:
             )
         self._width: int = llama.llama_model_n_embd_inp(model.handle)
 
-    @contextmanager
-    def _chunks(self, image: Image) -> Iterator[list[Any]]:
+    def prepare(self, image: Image) -> Prepared:
+        """Any thread may call this."""
         pixels = (ctypes.c_uint8 * (image.width * image.height * 3)).from_buffer_copy(
             image.tobytes()
         )
         bitmap = mtmd.mtmd_bitmap_init(image.width, image.height, pixels)
-        chunks = mtmd.mtmd_input_chunks_init()
-        try:
-            marker = mtmd.mtmd_default_marker()
-            text = mtmd.mtmd_input_text(marker, len(marker), False, True)
-            bitmaps = (mtmd.mtmd_bitmap_p_ctypes * 1)(bitmap)
-            if mtmd.mtmd_tokenize(self.handle, chunks, ctypes.byref(text), bitmaps, 1):
-                raise InputError(f"The projector refused the image: {native.last_errors()}")
-            count = mtmd.mtmd_input_chunks_size(chunks)
-            yield [mtmd.mtmd_input_chunks_get(chunks, index) for index in range(count)]
-        finally:
-            mtmd.mtmd_input_chunks_free(chunks)
-            mtmd.mtmd_bitmap_free(bitmap)
+        prepared = Prepared()
+        marker = mtmd.mtmd_default_marker()
+        text = ctypes.byref(mtmd.mtmd_input_text(marker, len(marker), False, True))
+        bitmaps = (mtmd.mtmd_bitmap_p_ctypes * 1)(bitmap)
+        code = mtmd.mtmd_tokenize(self.handle, prepared.handle, text, bitmaps, 1)
+        mtmd.mtmd_bitmap_free(bitmap)
+        if code:
+            raise InputError(f"The projector refused the image: {native.last_errors()}")
+        for index in range(mtmd.mtmd_input_chunks_size(prepared.handle)):
+            chunk = mtmd.mtmd_input_chunks_get(prepared.handle, index)
+            prepared.chunks.append(chunk)
+            if not _is_text(chunk):
+                count = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
+                prepared.tiles.append((chunk, count, _saved(chunk)))
+        return prepared
 
     def arrange(self, picture: Picture) -> list[Unit]:
         """mtmd's own markers and tiles for an image, for families that have no layout here."""
         units: list[Unit] = []
-        tiles = 0
-        with self._chunks(picture.load()) as chunks:
-            for chunk in chunks:
-                count = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
-                if _is_text(chunk):
-                    size = ctypes.byref(ctypes.c_size_t())
-                    units += mtmd.mtmd_input_chunk_get_tokens_text(chunk, size)[:count]
-                else:
-                    units.append(Tile(f"{picture.key}/{tiles}", count, picture.load, tiles))
-                    tiles += 1
+        tiles, prepared = 0, self.prepare(picture.load())
+        for chunk in prepared.chunks:
+            count = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
+            if _is_text(chunk):
+                size = ctypes.byref(ctypes.c_size_t())
+                units += mtmd.mtmd_input_chunk_get_tokens_text(chunk, size)[:count]
+            else:
+                units.append(Tile(f"{picture.key}/{tiles}", count, picture.load, tiles))
+                tiles += 1
         return units
 
-    def encode(self, tile: Tile, pixels: Image) -> Encoded:
-        with self._chunks(pixels) as chunks:
-            chunk = [chunk for chunk in chunks if not _is_text(chunk)][tile.chunk]
-            count = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
-            if count != tile.n_tokens:
-                raise EngineError(
-                    f"The projector makes {count} tokens of a tile where the checkpoint's "
-                    f"processor makes {tile.n_tokens}. Export the model again."
-                )
-            if mtmd.mtmd_encode_chunk(self.handle, chunk):
-                raise native.failure("The image could not be encoded")
-            pointer = mtmd.mtmd_get_output_embd(self.handle)
-            embeddings = np.ctypeslib.as_array(pointer, (count, self._width)).copy()
-            size = ctypes.c_size_t()
-            mtmd.mtmd_input_chunk_save(chunk, None, 0, ctypes.byref(size))
-            saved = ctypes.create_string_buffer(size.value)
-            mtmd.mtmd_input_chunk_save(chunk, saved, size.value, ctypes.byref(size))
-        return Encoded(embeddings, saved.raw)
+    def encode(self, tile: Tile, image: Prepared | Image) -> Encoded:
+        prepared = image if isinstance(image, Prepared) else self.prepare(image)
+        chunk, count, saved = prepared.tiles[tile.chunk]
+        if count != tile.n_tokens:
+            raise EngineError(
+                f"The projector makes {count} tokens of a tile where the checkpoint's "
+                f"processor makes {tile.n_tokens}. Export the model again."
+            )
+        native.check(mtmd.mtmd_encode_chunk(self.handle, chunk), "The image could not be encoded")
+        pointer = mtmd.mtmd_get_output_embd(self.handle)
+        return Encoded(np.ctypeslib.as_array(pointer, (count, self._width)).copy(), saved)
 
     def decode(self, context: Context, encoded: Encoded, position: int, sequence: int) -> int:
         """Append a tile. Returns the next position, which under M-RoPE is not a token count."""
         chunk = mtmd.mtmd_input_chunk_load(encoded.chunk, len(encoded.chunk))
         after = llama.llama_pos()
-        context.want_hidden(False)
         code = mtmd.mtmd_helper_decode_image_chunk(
             self.handle,
             context.handle,
@@ -122,8 +135,7 @@ class Projector:
             None,
         )
         mtmd.mtmd_input_chunk_free(chunk)
-        if code:
-            raise native.failure("llama.cpp could not decode an image")
+        context.wait(code, "llama.cpp could not decode an image")
         return int(after.value)
 
     def close(self) -> None:

@@ -59,7 +59,8 @@ class Request:
     """A sequence that ends in a token, and what to read from it.
 
     Each of `targets` is (index, token): the log-probability that `token` follows `units[index]`.
-    `hidden` asks for the last token's final hidden state, and `sampling` for a continuation.
+    `sampling` asks for a continuation. `hidden` asks for the last token's final hidden state, in
+    place of both.
     """
 
     units: tuple[Unit, ...]
@@ -80,6 +81,13 @@ class Output:
     written: list[int] = field(default_factory=list)
     finished: bool = True
     """False when the continuation ran out of tokens."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in for the output of a request that has none."""
+
+    reason: str
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """From logits to log-probabilities and to sampled tokens."""
 
+import math
+
 import numpy as np
 
 from rmtui.kernels.requests import Floats, Sampling
@@ -10,7 +12,8 @@ _BLOCK = 256
 def log_total(logits: Floats) -> float:
     """Subtract this from a logit to get its log-probability."""
     top = logits.max()
-    return float(top) + float(np.log(np.exp(logits - top).sum(dtype=np.float64)))
+    weights = logits - top
+    return float(top) + math.log(np.exp(weights, out=weights).sum())
 
 
 class Sampler:

@@ -45,10 +45,26 @@ class Limits:
     """A wave is kept this small so that results arrive steadily."""
     branching: bool = True
     """A token may belong to several sequences, so that a subtree of text takes one batch."""
+    inline_tiles: bool = False
+    """A tile's rows go into a batch as tokens do."""
+
+    def joins(self, node: Node) -> bool:
+        return self.branching and node.only_forks(self.inline_tiles)
 
 
 def schedule(root: Node, limits: Limits) -> Iterator[Step]:
-    return _Planner(limits).descend(root, 0, limits.cells)
+    """A chain of nodes, such as an image's tiles and their markers, comes as one step."""
+    chain: list[tuple[Node, Sequence[int]]] = []
+    for step in _Planner(limits).descend(root, 0, limits.cells):
+        if isinstance(step, Evaluate):
+            chain += step.nodes
+            if len(step.nodes) == 1 and limits.joins(step.nodes[0][0]):
+                continue
+        if chain:
+            yield Evaluate(chain)
+            chain = []
+        if not isinstance(step, Evaluate):
+            yield step
 
 
 class _Planner:
@@ -131,7 +147,7 @@ class _Planner:
             path = waiting.pop()
             node = path[-1]
             below[node] = []
-            if self.limits.branching and node.only_forks:
+            if self.limits.joins(node):
                 waiting += [[*path, child] for child in reversed(node.children)]
             else:
                 for ancestor in path:

@@ -27,7 +27,8 @@ class TileCache:
             return None
         end = 4 + int.from_bytes(data[:4])
         embeddings = np.frombuffer(data[end:], np.float32).reshape(tile.n_tokens, -1)
-        return Encoded(embeddings.copy(), data[4:end])
+        # Earlier versions kept whatever the tower gave.
+        return Encoded(embeddings.copy(), data[4:end]) if np.isfinite(embeddings).all() else None
 
     def put(self, tile: Tile, encoded: Encoded) -> None:
         data = len(encoded.chunk).to_bytes(4) + encoded.chunk + encoded.embeddings.tobytes()

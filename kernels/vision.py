@@ -11,7 +11,7 @@ from rmtui.kernels.devices import Device
 from rmtui.kernels.language_model import Context
 from rmtui.kernels.layouts import NATIVE
 from rmtui.kernels.onnx_session import runtime
-from rmtui.kernels.projector import Encoded, Projector
+from rmtui.kernels.projector import Encoded, Prepared, Projector
 from rmtui.kernels.requests import Tile
 
 if TYPE_CHECKING:
@@ -34,12 +34,22 @@ def engine_versions(bundle: Bundle, device: Device) -> str:
 
 
 class Vision:
-    """`projector` gives mtmd's, which is loaded only if it is needed."""
+    """`load_projector` gives mtmd's, which is loaded only if it is needed."""
 
-    def __init__(self, bundle: Bundle, device: Device, projector: Callable[[], Projector]) -> None:
-        self._path, self._projector = bundle.path(PROJECTOR), projector
+    def __init__(
+        self, bundle: Bundle, device: Device, load_projector: Callable[[], Projector]
+    ) -> None:
+        self._path, self._load_projector = bundle.path(PROJECTOR), load_projector
         self._onnx = prefers_onnx(bundle, device)
         self._tower: OnnxTower | None = None
+        self._projector: Projector | None = None
+        self.inline = (bundle.manifest.vision or {}).get("layout") == "idefics3"
+        """A tile's rows are causal and take a position each, so they can share text's batches."""
+
+    def projector(self) -> Projector:
+        if self._projector is None:
+            self._projector = self._load_projector()
+        return self._projector
 
     def load(self) -> None:
         if self._onnx and self._tower is None:
@@ -48,17 +58,21 @@ class Vision:
             self._tower = OnnxTower.open(self._path)
             self._onnx = self._tower is not None
         if not self._onnx:
-            self._projector()
+            self.projector()
 
-    def encode(self, tile: Tile, pixels: Image) -> Encoded:
-        if self._tower:
-            return Encoded(self._tower.encode(pixels))
-        return self._projector().encode(tile, pixels)
+    def prepare(self, pixels: Image) -> Prepared | Image:
+        """The part of encoding that another thread can do, once the tower is loaded."""
+        return self._projector.prepare(pixels) if self._projector and not self._onnx else pixels
+
+    def encode(self, tile: Tile, image: Prepared | Image) -> Encoded:
+        if self._tower and isinstance(image, Image):
+            return Encoded(self._tower.encode(image))
+        return self.projector().encode(tile, image)
 
     def decode(self, context: Context, encoded: Encoded, position: int, sequence: int) -> int:
-        if encoded.chunk:
-            return self._projector().decode(context, encoded, position, sequence)
-        return context.decode_embeddings(encoded.embeddings, position, sequence)
+        return self.projector().decode(context, encoded, position, sequence)
 
     def unload(self) -> None:
-        self._tower = None
+        if self._projector:
+            self._projector.close()
+        self._tower = self._projector = None

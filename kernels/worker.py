@@ -21,23 +21,34 @@ from typing import IO, Any, TypeVar
 
 from rmtui import FROZEN
 from rmtui.errors import EngineError, InputError, RmtuiError
+from rmtui.kernels import crashes
 
 T = TypeVar("T")
 
 SERVE_FLAG = "--serve-as-worker"
 """Tells the binary, which is no interpreter, to call `serve`."""
 _SERVE = ("-P", "-c", f"from {__name__} import serve; serve()")
+_SWITCH_SECONDS = 0.0002
+"""The longest that Python code in one thread keeps another from calling the engine."""
 
 
 class WorkerDiedError(EngineError):
     """The child process ended in the middle of a call."""
 
+    lacked_memory = False
+    will: Any = None
+    """What it last gave to `bequeath`."""
+
 
 class Worker:
-    """Holds the object `factory(*arguments)` in a child process, and calls its methods."""
+    """Holds the object `factory(*arguments)` in a child process, and calls its methods.
+
+    If that object has a method `foresee`, it is told of each call as soon as it is sent.
+    """
 
     def __init__(self, factory: Callable[..., object], *arguments: object) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the worker
+        self._will: object = None
         self._process = subprocess.Popen(
             [sys.executable, *([SERVE_FLAG] if FROZEN else _SERVE)],
             stdin=subprocess.PIPE,
@@ -49,41 +60,54 @@ class Worker:
                 # NumPy's idle threads would spin on the cores that the engines need.
                 "OPENBLAS_NUM_THREADS": "1",
                 "TOKENIZERS_PARALLELISM": "false",
+                # An abort would start a debugger, whose output buries the reason.
+                "GGML_NO_BACKTRACE": "1",
             },
         )
         try:
-            list(self._exchange((factory, arguments)))
+            self.send(factory, *arguments)
+            list(self.replies())
         except BaseException:
             self.close()
             raise
 
     def stream(self, method: str, *arguments: object) -> Iterator[Any]:
         """What the method yields, or the one value that it returns. Read it to its end."""
-        return self._exchange((method, arguments))
+        self.send(method, *arguments)
+        yield from self.replies()
 
     def call(self, method: str, *arguments: object) -> Any:
         (value,) = self.stream(method, *arguments)
         return value
 
-    def _exchange(self, message: object) -> Iterator[Any]:
-        assert self._process.stdin and self._process.stdout
+    def send(self, method: str | Callable[..., object], *arguments: object) -> None:
+        """Queues a call. Calls are carried out in order, and each needs its own `replies`."""
+        assert self._process.stdin
+        with suppress(OSError):  # it has died, as `replies` will find
+            _send(self._process.stdin, (method, arguments))
+
+    def replies(self) -> Iterator[Any]:
+        assert self._process.stdout
         try:
-            _send(self._process.stdin, message)
-            while (reply := pickle.load(self._process.stdout))[0] == "value":
-                yield reply[1]
+            while (reply := pickle.load(self._process.stdout))[0] in ("value", "will"):
+                if reply[0] == "will":
+                    self._will = reply[1]
+                else:
+                    yield reply[1]
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise WorkerDiedError(self._cause_of_death()) from None
+            raise self._death() from None
         if reply[0] == "error":
             raise reply[1]
 
-    def _cause_of_death(self) -> str:
+    def _death(self) -> EngineError:
         code = self._process.wait()
-        how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").splitlines()
-        telling = [line for line in lines if "assert" in line.lower() or "error" in line.lower()]
-        words = (telling or lines or ["it may have run out of memory"])[-1]
-        return f"The engine's process ended ({how}): {words.strip()}"
+        log = self._log.read().decode(errors="replace")
+        if crashes.is_illegal_instruction(code, log):
+            return EngineError(crashes.illegal_instruction())
+        death = WorkerDiedError(crashes.cause_of_death(code, log))
+        death.lacked_memory, death.will = crashes.lacks_memory(log), self._will
+        return death
 
     def close(self) -> None:
         self._process.kill()
@@ -116,20 +140,13 @@ def _send(pipe: IO[bytes], message: object) -> None:
     pipe.flush()
 
 
-def _listen(calls: queue.SimpleQueue[Any]) -> None:
-    try:
-        while True:
-            calls.put(pickle.load(sys.stdin.buffer))
-    except EOFError:
-        os._exit(0)  # the parent is gone, so even work in progress has no reader
-    except Exception:
-        traceback.print_exc()
-        os._exit(1)
-
-
 def _portable(error: Exception) -> RmtuiError:
     if isinstance(error, RmtuiError):
         return error
+    if (status := crashes.windows_crash(error)) is not None:
+        # Nothing in this process can be trusted now, so it ends as it would have elsewhere.
+        print(f"Native error {status:#x}: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
     if isinstance(error, OSError):
         return InputError(str(error))
     place = traceback.extract_tb(error.__traceback__)[-1]
@@ -137,24 +154,63 @@ def _portable(error: Exception) -> RmtuiError:
     return EngineError(f"{type(error).__name__} in the engine ({where}): {error}")
 
 
+class _Server:
+    def __init__(self) -> None:
+        self._requests = os.fdopen(os.dup(0), "rb")
+        self._replies, self._sending = os.fdopen(os.dup(1), "wb"), threading.Lock()
+        # On Windows, loading NumPy or SciPy hangs while a thread is reading the standard input.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)  # whatever a library prints must stay out of the replies
+        self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._held: object = None
+
+    def reply(self, *message: object) -> None:
+        with self._sending:
+            _send(self._replies, message)
+
+    def _listen(self) -> None:
+        try:
+            while True:
+                call = pickle.load(self._requests)
+                if foresee := getattr(self._held, "foresee", None):
+                    foresee(*call)
+                self._calls.put(call)
+        except EOFError:
+            os._exit(0)  # the parent is gone, so even work in progress has no reader
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            target, arguments = self._calls.get()
+            try:
+                if callable(target):
+                    self._held = target(*arguments)
+                else:
+                    result = getattr(self._held, target)(*arguments)
+                    for value in result if isinstance(result, Iterator) else [result]:
+                        self.reply("value", value)
+                self.reply("end")
+            except Exception as error:
+                self.reply("error", _portable(error))
+
+
+_server: _Server | None = None
+
+
+def bequeath(will: object) -> None:
+    """In a worker, leaves a value for the parent to find if this process dies."""
+    if _server:
+        _server.reply("will", will)
+
+
 def serve() -> None:
     """The child's main loop."""
+    global _server
     # Ctrl-C is for the parent, which saves its results and then ends this process.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must stay out of the replies
-    calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=[calls], daemon=True).start()
-    held = None
-    while True:
-        target, arguments = calls.get()
-        try:
-            if callable(target):
-                held = target(*arguments)
-            else:
-                result = getattr(held, target)(*arguments)
-                for value in result if isinstance(result, Iterator) else [result]:
-                    _send(replies, ("value", value))
-            _send(replies, ("end",))
-        except Exception as error:
-            _send(replies, ("error", _portable(error)))
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    _server = _Server()
+    _server.serve()

@@ -13,7 +13,8 @@ import numpy as np
 
 from rmtui import __version__
 from rmtui.errors import RmtuiError
-from rmtui.kernels.devices import choose_device, install_command, likely_gpu, thread_count
+from rmtui.kernels.devices import install_command, listed, parse_device, thread_count
+from rmtui.kernels.drivers import likely_gpu
 from rmtui.kernels.onnx_session import CUDA_COMMAND, Session, runtime
 from rmtui.kernels.worker import isolated
 from rmtui.store.database import Store
@@ -32,11 +33,12 @@ class Finding:
 
 def examine(store: Store, device: str) -> list[Finding]:
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    # Heads always run on the CPU, so ONNX Runtime is not asked for a device that it never has.
+    for_onnx = "auto" if parse_device(device)[0] in ("metal", "vulkan") else device
     return [
         Finding("rmtui", f"{__version__}; {system}; {thread_count()} threads"),
         _attempt("llama.cpp", lambda: isolated(_llama, device)),
-        # Heads always run on the CPU, so a Mac's ONNX Runtime is not asked for Metal.
-        _attempt("ONNX Runtime", lambda: isolated(_onnx, "auto" if device == "metal" else device)),
+        _attempt("ONNX Runtime", lambda: isolated(_onnx, for_onnx)),
         _attempt("store", lambda: _store(store)),
     ]
 
@@ -50,15 +52,16 @@ def _attempt(subject: str, look: Callable[[], Finding]) -> Finding:
 
 
 def _llama(asked: str) -> Finding:
-    from rmtui.kernels.native import device_handles
+    from rmtui.kernels.backends import find_devices, open_device, unused_gpu
 
-    found = list(device_handles())
-    device, _ = choose_device(asked, found)
+    found, reasons = find_devices("auto")
+    device, _ = open_device(asked)
+    gpus = [each for each in found if each.is_gpu]
     version = metadata.version("llama-cpp-python")
-    gpus = ", ".join(str(each) for each in found if each.kind != "cpu") or "none"
-    unused = likely_gpu() if gpus == "none" else None
-    text = f"llama-cpp-python {version}; uses {device}; GPUs found: {gpus}"
-    return Finding("llama.cpp", text, fix=install_command(unused) if unused else None)
+    text = f"llama-cpp-python {version}; uses {device}; GPUs found: {listed(gpus)}"
+    unused = None if device.is_gpu or asked == "cpu" else unused_gpu()
+    fix = install_command(unused) if unused else None
+    return Finding("llama.cpp", " ".join([f"{text}.", *reasons]) if reasons else text, fix=fix)
 
 
 def _onnx(asked: str) -> Finding:

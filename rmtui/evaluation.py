@@ -5,11 +5,14 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, pairwise
 
 from rmtui.data.dataset import Dataset, Entry
 from rmtui.data.recipes.recipe import Recipe
 from rmtui.errors import InputError, StoreBusyError
 from rmtui.events import Event, Note, Started
+from rmtui.items import Item
+from rmtui.previews import Previews
 from rmtui.registration import (
     Arrivals,
     check_identity,
@@ -71,12 +74,12 @@ def evaluate(
             arrivals.look_up(connection)
         if existing:
             yield from _catch_up(store, existing, about)
-        yield from arrivals.save_most(store)
+        arrivals.save_most(store)
         with store.write() as connection:
             arrivals.save_rest(connection)
             run_id = register_run(connection, name, existing, dataset, about, selection, rows)
-            tally = Tally(connection, run_id)
-        yield from _drive(store, tally, name, dataset, scorer, selection)
+            tally, previews = Tally(connection, run_id), Previews(store, connection, run_id)
+        yield from _drive(store, tally, previews, name, dataset, scorer, selection)
 
 
 def resume(store: Store, name: str) -> Generator[Event, None, None]:
@@ -96,17 +99,24 @@ def resume(store: Store, name: str) -> Generator[Event, None, None]:
                 rows += [row.row for row in load_scored(connection, run.run_id)]
             dataset = Dataset(load_items(connection, run.dataset, rows), name=run.data)
             set_status(connection, run.run_id, "running")
-            tally = Tally(connection, run.run_id)
-        yield from _drive(store, tally, run.name, dataset, scorer, selection)
+            tally, previews = Tally(connection, run.run_id), Previews(store, connection, run.run_id)
+        yield from _drive(store, tally, previews, run.name, dataset, scorer, selection)
 
 
 def _drive(
-    store: Store, tally: Tally, name: str, dataset: Dataset, scorer: Scorer, selection: Selection
+    store: Store,
+    tally: Tally,
+    previews: Previews,
+    name: str,
+    dataset: Dataset,
+    scorer: Scorer,
+    selection: Selection,
 ) -> Iterator[Event]:
     run_id, stop = tally.run_id, None
     journal = Journal(store, run_id)
 
     def conclude(connection: Connection) -> None:
+        previews.save(connection)
         if stop:
             run = next(run for run in read_runs(connection) if run.run_id == run_id)
             update_run(connection, run_id, run.identity, {**run.settings, "stopped": stop.stopped})
@@ -116,18 +126,24 @@ def _drive(
         yield Started(name)
         yield tally.note(name)
         entries = [entry for entry in dataset.entries if tally.covers(entry.row)]
+        previews.start(entries)
         if selection.precision:
             stop = EarlyStop(entries, selection.precision, selection.seed, tally.credits)
-        order = stop.batches() if stop else batches([e for e in entries if e.row in tally.pending])
-        yield from _score(order, dataset, Remembering(scorer, store, run_id), journal, tally)
+        pending = [entry for entry in entries if entry.row in tally.pending]
+        steps = _steps(stop.batches() if stop else batches(pending), dataset, tally, not stop)
+        yield from _score(steps, Remembering(scorer, store, run_id), journal, tally, previews)
+        yield from previews.finish()
         yield from _flush_patiently(journal, conclude)
     except BaseException:
         # If the store cannot be written now, the journal waits for the next start.
         with suppress(InputError, OSError):
             journal.flush(patience=2)
             with store.write(patience=2) as connection:
+                previews.save(connection)
                 set_status(connection, run_id, "interrupted")
         raise
+    finally:
+        previews.close()
 
 
 def check_images(dataset: Dataset, entries: Sequence[Entry], about: About) -> Iterator[Note]:
@@ -156,20 +172,36 @@ def _catch_up(store: Store, run: Run, about: About) -> Iterator[Note]:
         yield Note(f"The new parser reads {apply_parser(store, run, new):,} answers differently.")
 
 
+def _steps(
+    order: Iterator[list[int]], dataset: Dataset, tally: Tally, known_ahead: bool
+) -> Iterator[tuple[list[Item], list[Item]]]:
+    """Each batch, with the next if that does not depend on this one's results."""
+    loaded = ([dataset[row] for row in rows if row in tally.pending] for rows in order)
+    if known_ahead:
+        return pairwise(chain(loaded, [[]]))
+    return ((items, []) for items in loaded)
+
+
 def _score(
-    order: Iterator[list[int]], dataset: Dataset, scorer: Scorer, journal: Journal, tally: Tally
+    steps: Iterator[tuple[list[Item], list[Item]]],
+    scorer: Remembering,
+    journal: Journal,
+    tally: Tally,
+    previews: Previews,
 ) -> Iterator[Event]:
     yield tally.progress()
     held = False
     clock = time.perf_counter()
-    for rows in order:
-        items = {row: dataset[row] for row in rows if row in tally.pending}
-        for event in scorer.score(list(items.values())) if items else ():
+    for batch, following in steps:
+        items = {item.row: item for item in batch}
+        scorer.expect(following)
+        for event in scorer.score(batch) if batch else ():
             if isinstance(event, Note):
                 yield event
                 continue
             before, clock = clock, time.perf_counter()
             journal.append(event.results, replace(event.work, seconds=clock - before))
+            previews.save_if_due()
             if not journal.flush_if_due() and not held:
                 held = True
                 yield Note(_HELD.format(journal.path), warning=True)

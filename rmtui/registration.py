@@ -2,15 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from rmtui.data.dataset import Dataset
-from rmtui.data.images import previews
 from rmtui.errors import InputError
-from rmtui.events import Progress
-from rmtui.items import Image, Item, digest
+from rmtui.items import digest
 from rmtui.scorers.protocol import About
 from rmtui.selection import Selection
 from rmtui.store.database import Connection, Store
@@ -18,7 +16,6 @@ from rmtui.store.items import image_paths, save_dataset, save_images, save_items
 from rmtui.store.runs import Run, create_run, read_runs, select_rows, set_status, update_run
 
 _ITEMS_PER_WRITE = 5000
-_PREVIEWS_PER_WRITE = 100
 
 
 def default_name(dataset: Dataset, about: About, selection: Selection) -> str:
@@ -62,7 +59,7 @@ def existing_run(connection: Connection, name: str, dataset: Dataset, about: Abo
 
 
 class Arrivals:
-    """The rows that the store lacks, with a preview of each image, and images that have moved.
+    """The rows and images that the store lacks, and images that have moved.
 
     Each opening of the store delays the first score, so the last of them go in with the run.
     """
@@ -72,41 +69,23 @@ class Arrivals:
         wanted = set(rows)
         pictured = [entry for entry in dataset.entries if entry.row in wanted and entry.image_keys]
         self._images = {image.key: image for e in pictured for image in dataset[e.row].images}
-        self._known: dict[str, str] = {}
-        self._previews: dict[Image, bytes | None] = {}
-        self._items: list[Item] = []
 
     def look_up(self, connection: Connection) -> None:
         self._rows = sorted(set(self._rows) - stored_rows(connection, self._dataset.hash))
-        self._known = image_paths(connection, self._images)
+        known = image_paths(connection, self._images)
+        self._images = {key: i for key, i in self._images.items() if known.get(key) != i.path}
 
-    def save_most(self, store: Store) -> Iterator[Progress]:
-        changed = [i for key, i in self._images.items() if self._known.get(key) != i.path]
-        for start in range(0, len(changed), _PREVIEWS_PER_WRITE):
-            if len(changed) > _PREVIEWS_PER_WRITE:
-                yield Progress("Previews", start, len(changed))
-            self._make_room(store, self._previews)
-            chunk = changed[start : start + _PREVIEWS_PER_WRITE]
-            new = [image for image in chunk if image.key not in self._known]
-            self._previews = dict.fromkeys(chunk)
-            self._previews.update(zip(new, previews([image.path for image in new]), strict=True))
-        if len(changed) > _PREVIEWS_PER_WRITE:
-            yield Progress("Previews", len(changed), len(changed))
-        for start in range(0, len(self._rows), _ITEMS_PER_WRITE):
-            self._make_room(store, self._items)
-            self._items = [self._dataset[n] for n in self._rows[start : start + _ITEMS_PER_WRITE]]
-
-    def _make_room(self, store: Store, waiting: Sized) -> None:
-        if len(waiting):
+    def save_most(self, store: Store) -> None:
+        while len(self._rows) > _ITEMS_PER_WRITE:
             with store.write() as connection:
                 self.save_rest(connection)
 
     def save_rest(self, connection: Connection) -> None:
-        if self._previews:
-            save_images(connection, self._previews)
-        if self._items:
-            save_items(connection, self._dataset.hash, self._items)
-        self._previews, self._items = {}, []
+        if self._images:
+            save_images(connection, dict.fromkeys(self._images.values()))
+        if rows := self._rows[:_ITEMS_PER_WRITE]:
+            save_items(connection, self._dataset.hash, [self._dataset[row] for row in rows])
+        self._images, self._rows = {}, self._rows[_ITEMS_PER_WRITE:]
 
 
 def register_run(

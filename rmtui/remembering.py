@@ -7,7 +7,7 @@ from rmtui.data.recipes.recipe import Recipe
 from rmtui.errors import StoreBusyError
 from rmtui.events import Note
 from rmtui.items import Item, Result, Work, digest
-from rmtui.scorers.protocol import Finished, Scorer
+from rmtui.scorers.protocol import Finished, Foresighted, Scorer
 from rmtui.scorers.verdicts import conclude
 from rmtui.store.database import Store
 from rmtui.store.earlier import earlier_places, load_earlier
@@ -19,6 +19,7 @@ class Remembering:
     def __init__(self, scorer: Scorer, store: Store, run_id: str = "") -> None:
         self._scorer, self._store, self.about = scorer, store, scorer.about
         self._places = {}
+        self._expected: list[Item] = []
         if self.about.reusable and store.path.exists():
             with store.read() as connection:
                 self._places = earlier_places(connection, digest(self.about.identity), run_id)
@@ -36,10 +37,16 @@ class Remembering:
             return [conclude(r, counts[r.row], recipe) if r.judgements else r for r in results]
         return results
 
+    def expect(self, items: Sequence[Item]) -> None:
+        places = self._places
+        self._expected = [item for item in items if not places or item.hash not in places]
+
     def score(self, items: Sequence[Item]) -> Iterator[Finished | Note]:
         known = self.recall(items)
         if known:
             yield Finished(known, Work(items_reused=len(known)))
         rows = {result.row for result in known}
         if rest := [item for item in items if item.row not in rows]:
+            if isinstance(self._scorer, Foresighted):
+                self._scorer.expect(self._expected)
             yield from self._scorer.score(rest)

@@ -12,6 +12,7 @@ import numpy as np
 from rmtui.bench.laps import Call, Entry, Lap
 from rmtui.bundle import MODEL, PROJECTOR, TEMPLATE
 from rmtui.items import Content, Image, text_of
+from rmtui.kernels.backends import find_devices
 from rmtui.kernels.devices import thread_count
 from rmtui.kernels.native import llama
 from rmtui.kernels.process_memory import peak_bytes
@@ -37,8 +38,9 @@ class HandlerPeer:
     """For text it takes the plain handler, which keeps the prefix of the call before."""
 
     def __init__(self, entry: Entry, images: bool) -> None:
+        find_devices(entry.device.option)  # loads its backend
         self._setup, manifest = entry.setup, entry.setup.bundle.manifest
-        recipe, gpu, formats = entry.setup.recipe, entry.device != "cpu", llama.llama_chat_format
+        recipe, gpu, formats = entry.setup.recipe, entry.device.is_gpu, llama.llama_chat_format
         template = entry.setup.bundle.path(TEMPLATE).read_text("utf-8").rstrip("\n")
         if prefill := recipe.prefill.rstrip(" "):
             template += f"{{{{ {' ' + prefill!r} }}}}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rmtui.items import Item, Message
+from rmtui.kernels.devices import Device
 from rmtui.scorers.prompts import Shown, conversation, question, showings
 from rmtui.scorers.spec import Setup
 
@@ -37,7 +38,7 @@ class Entry:
     setup: Setup
     checkpoint: Path
     head: Path
-    device: str
+    device: Device
     folder: Path
 
 

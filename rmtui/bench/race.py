@@ -16,15 +16,17 @@ from rmtui.bench.standings import HANDLER, TRANSFORMERS, Outcome, Side, Standing
 from rmtui.bench.workloads import WORKLOADS, Rounds, Workload, draw_items
 from rmtui.bundle import file_hash
 from rmtui.data.dataset import Dataset
-from rmtui.errors import InputError
+from rmtui.errors import EngineError, InputError
 from rmtui.events import Event, Note
 from rmtui.items import Image, Item, Message
-from rmtui.kernels.devices import Device, choose_device, thread_count
+from rmtui.kernels.crashes import lacks_memory
+from rmtui.kernels.devices import Device, thread_count
 from rmtui.kernels.worker import Worker, isolated
 from rmtui.scorers.spec import ScorerSpec, settle
 
 _WORTH_DOUBLING = 0.97
-_SAMPLE_CALLS = 4
+_SAMPLE_CALLS, _GPU_SAMPLE_CALLS = 4, 64
+_GPU_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,14 @@ class Options:
     size: int | None = None
 
 
-def _devices() -> list[Device]:
-    from rmtui.kernels.native import device_handles
+def _device(asked: str) -> tuple[Device, str]:
+    from rmtui.kernels.backends import open_device
 
-    return list(device_handles())
+    return open_device(asked)
+
+
+def _is_fast(device: Device) -> bool:
+    return device.is_gpu and device.make != "software"
 
 
 def _contestant(name: str, entry: Entry, images: bool) -> object:
@@ -63,16 +69,46 @@ def _contestant(name: str, entry: Entry, images: bool) -> object:
     return OwnSide(entry)
 
 
-def _warm_up_item(folder: Path, images: bool) -> Item:
-    """It loads what is loaded late, and shares nothing with the items that are timed."""
-    path = folder / "warm-up.png"
-    Pillow.frombytes("RGB", (64, 64), os.urandom(3 * 64 * 64)).save(path)
-    content = (Image(str(path), file_hash(path)), "Ready?") if images else ("Ready?",)
-    return Item.from_source(0, [Message("user", content)], [("Yes.",), ("No.",)], chosen=[0])
+def _warm_up_items(folder: Path, images: bool, count: int) -> list[Item]:
+    """They load what is loaded late, and share nothing with the items that are timed."""
+    items = []
+    for row in range(count):
+        path = folder / f"warm-up-{count}-{row}.png"
+        Pillow.frombytes("RGB", (64, 64), os.urandom(3 * 64 * 64)).save(path)
+        question = f"{row}. Ready?"
+        content = (Image(str(path), file_hash(path)), question) if images else (question,)
+        responses = [("Yes.",), ("No.",)]
+        items.append(Item.from_source(row, [Message("user", content)], responses, chosen=[0]))
+    return items
+
+
+def _doubled_while_it_pays(peer: Worker, calls: Sequence[Call]) -> int:
+    batch = 1
+    while 2 * batch <= len(calls):
+        some = calls[: max(_SAMPLE_CALLS, 2 * batch)]
+        small, large = (peer.call("lap", some, n).seconds for n in (batch, 2 * batch))
+        if large > _WORTH_DOUBLING * small:
+            break
+        batch *= 2
+    return batch
+
+
+def _fastest_of_all(peer: Worker, calls: Sequence[Call]) -> int:
+    """On a GPU a new shape is slow at first, and a pause in the gains need not be their end."""
+    paces = {}
+    for batch in (size for size in _GPU_BATCHES if size <= len(calls)):
+        some = calls[: max(_GPU_SAMPLE_CALLS // 4, batch)]
+        try:
+            paces[batch] = min(peer.call("lap", some, batch).seconds for _ in range(2)) / len(some)
+        except EngineError as error:
+            if not (paces and lacks_memory(str(error))):
+                raise
+            break
+    return min(paces, key=lambda batch: paces[batch])
 
 
 class _Race:
-    def __init__(self, bundles: Bundles, folder: Path, options: Options, device: str) -> None:
+    def __init__(self, bundles: Bundles, folder: Path, options: Options, device: Device) -> None:
         self._bundles, self._folder, self._options, self._device = bundles, folder, options, device
         self._batches: dict[bool, int] = {}
         self._warmed = False
@@ -81,7 +117,7 @@ class _Race:
         bundles, options = self._bundles, self._options
         bundle = yield from bundles.get(workload.quant or options.quant)
         edge = options.image_size or (bundle.manifest.vision or {}).get("tile_size")
-        spec = ScorerSpec(str(bundle.folder), image_size=edge, device=self._device)
+        spec = ScorerSpec(str(bundle.folder), image_size=edge, device=self._device.option)
         # Workloads on the same items share a cache; any other starts cold.
         home = self._folder / "homes" / ("shared" if workload.items == "shared" else name)
         home.mkdir(parents=True, exist_ok=True)
@@ -89,20 +125,14 @@ class _Race:
         return Entry(setup, bundles.checkpoint, bundles.head, self._device, home)
 
     def _best_batch(self, entry: Entry, calls: Sequence[Call], images: bool) -> int:
-        """Doubles transformers' batch while that pays, in a process whose memory is not counted."""
+        """For transformers, found in a process whose memory is not counted."""
         if entry.setup.recipe.generate:
             return max(1, self._batches.get(images, 1) // entry.setup.spec.votes)
         if images not in self._batches:
             with Worker(_contestant, TRANSFORMERS, entry, images) as peer:
                 peer.call("lap", calls[:1], 1)
-                batch = 1
-                while 2 * batch <= len(calls):
-                    some = calls[: max(_SAMPLE_CALLS, 2 * batch)]
-                    small, large = (peer.call("lap", some, n).seconds for n in (batch, 2 * batch))
-                    if large > _WORTH_DOUBLING * small:
-                        break
-                    batch *= 2
-            self._batches[images] = batch
+                search = _fastest_of_all if _is_fast(self._device) else _doubled_while_it_pays
+                self._batches[images] = search(peer, calls)
         return self._batches[images]
 
     def run(self, name: str, rounds: Rounds) -> Generator[Event, None, Outcome]:
@@ -116,7 +146,8 @@ class _Race:
         # For memory, the peer gets the batch that suits it best there.
         batch = 1 if name == "memory" else self._best_batch(entry, calls[0], images)
         if images:  # each call costs a peer the same, so a few stand for all
-            few = 1 if entry.setup.recipe.generate else _SAMPLE_CALLS
+            few = _GPU_SAMPLE_CALLS if _is_fast(self._device) else _SAMPLE_CALLS
+            few = 1 if entry.setup.recipe.generate else few
             calls = [some[: max(few, batch)] for some in calls]
         # The handler gives no hidden states, so it cannot run a head.
         names = [TRANSFORMERS] + [HANDLER] * (entry.setup.recipe.kind != "head")
@@ -125,10 +156,13 @@ class _Race:
                 stack.enter_context(Worker(_contestant, n, entry, images))
                 for n in ["rmtui", *names]
             )
-            warm_up = [_warm_up_item(self._folder, images)]
+            warm_up = _warm_up_items(self._folder, images, 1)
             own.call("lap", warm_up)
             for peer in peers:
                 peer.call("lap", calls_of(warm_up, entry.setup)[:1], 1)
+            if _is_fast(self._device):  # a GPU loads its kernels for each size of batch
+                own.call("lap", _warm_up_items(self._folder, images, _GPU_SAMPLE_CALLS // 4))
+                peers[0].call("lap", calls[0], batch)
             laps: list[list[Lap]] = []
             for items, some in zip(rounds, calls, strict=True):
                 laps.append([own.call("lap", items), *(p.call("lap", some, batch) for p in peers)])
@@ -148,15 +182,15 @@ def bench(options: Options) -> Generator[Event, None, Standings]:
         raise InputError(
             f"The peers need {' and '.join(absent)}. In rmtui's source: pip install '.[bench]'"
         )
-    device, note = choose_device(options.device, isolated(_devices))
+    device, note = isolated(_device, options.device)
     yield Note(note)
     with tempfile.TemporaryDirectory(prefix="rmtui-bench-") as temporary:
-        folder, size = Path(temporary), options.size or (5 if device.kind == "cpu" else 24)
+        folder, size = Path(temporary), options.size or (64 if _is_fast(device) else 5)
         items = draw_items(folder, options.data, options.text_data, size, options.rounds)
         model, checkpoint = yield from find_checkpoint(options.source, options.random, folder)
         bundles = Bundles(checkpoint, folder)
         sees = (yield from bundles.get(options.quant)).manifest.vision is not None
-        race, outcomes = _Race(bundles, folder, options, device.kind), {}
+        race, outcomes = _Race(bundles, folder, options, device), {}
         for name, workload in WORKLOADS.items():
             if name in (options.only or WORKLOADS) and (sees or workload.items == "text"):
                 outcomes[name] = yield from race.run(name, items[workload.items])

@@ -29,8 +29,12 @@ def _collated(name: str, tensors: Sequence[Any]) -> Any:
 class TransformersPeer:
     def __init__(self, entry: Entry) -> None:
         torch.set_num_threads(thread_count())
-        self._setup, self._device = entry.setup, {"metal": "mps"}.get(entry.device, entry.device)
-        backend = getattr(torch, self._device, None)
+        # torch has no Vulkan. On an NVIDIA or AMD card it has another way to the same GPU.
+        kind = {"metal": "mps", "vulkan": "cuda"}.get(entry.device.kind, entry.device.kind)
+        kind = "cpu" if entry.device.make == "software" else kind
+        self._setup = entry.setup
+        self._device = entry.device.option if entry.device.kind == "cuda" else kind
+        backend = getattr(torch, kind, None)
         if backend is None or not backend.is_available():
             raise InputError(
                 f"This torch cannot use {entry.device}, so the race would be unfair. Install a "
@@ -42,7 +46,7 @@ class TransformersPeer:
             if vision
             else transformers.AutoModelForCausalLM
         )
-        self._dtype = torch.float32 if entry.device == "cpu" else torch.bfloat16
+        self._dtype = torch.float32 if kind == "cpu" else torch.bfloat16
         model = auto.from_pretrained(entry.checkpoint, dtype=self._dtype, trust_remote_code=False)
         self._model = model.to(self._device)
         self._inputs = SourceInputs(Origin(entry.checkpoint), entry.setup, vision=vision)

@@ -97,6 +97,11 @@ class _Pipe(io.FileIO):
 
 
 def main() -> None:
+    if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
+        # A file or a pipe would get the ANSI code page, which lacks most of the world's letters.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     if isinstance(sys.stdout, io.TextIOWrapper):
         if not sys.stdout.isatty():
             pipe = io.BufferedWriter(_Pipe(sys.stdout.fileno(), "w", closefd=False))

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rmtui.errors import InputError
+
 if TYPE_CHECKING:
     from rmtui.store.database import Store
 
@@ -24,12 +26,29 @@ db_option = click.option(
     help="The store to use.  [default: results.duckdb in RMTUI_HOME]",
 )
 
+
+class _Device(click.Choice[str]):
+    """A kind of device, which a card's number may follow."""
+
+    def __init__(self) -> None:
+        super().__init__(["auto", "cuda", "metal", "vulkan", "cpu"], case_sensitive=False)
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        from rmtui.kernels.devices import parse_device
+
+        try:
+            parse_device(value)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+        return value.lower()
+
+
 device_option = click.option(
     "--device",
-    type=click.Choice(["auto", "cuda", "metal", "cpu"], case_sensitive=False),
+    type=_Device(),
     default="auto",
     show_default=True,
-    help="Where the model runs. A device that is not there is an error.",
+    help="Where the model runs. vulkan:1 picks among cards. One that is not there is an error.",
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

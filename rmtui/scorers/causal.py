@@ -1,57 +1,70 @@
 """The base of the scorers that run on a GGUF model."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
-from rmtui.bundle import Bundle
-from rmtui.data.images import open_image
+from rmtui.data.images import image_size, open_image
+from rmtui.errors import InputError
 from rmtui.events import Note
-from rmtui.items import Image, Message
+from rmtui.items import Image, Item, Message
+from rmtui.kernels.backends import open_device
 from rmtui.kernels.chat import Chat, Prompt, Turn
-from rmtui.kernels.devices import Device, choose_device
 from rmtui.kernels.disk_cache import DiskCache
 from rmtui.kernels.engine import Engine
 from rmtui.kernels.forecast import Forecast
-from rmtui.kernels.native import device_handles
-from rmtui.kernels.requests import Counters, Outlook, Output, Picture, Request
+from rmtui.kernels.layouts import NATIVE
+from rmtui.kernels.requests import Counters, Failure, Outlook, Output, Picture, Request, Tile
 from rmtui.places import cache_folder, image_cache_bytes
 from rmtui.scorers.identity import describe
 from rmtui.scorers.planned import Plan, PlannedScorer
 from rmtui.scorers.spec import Setup
 
 CausalPlan = Plan[Request, Output]
+CausalEvent = tuple[int, Output | Failure] | Note
 
 
 @lru_cache(maxsize=4096)
 def _picture(image: Image) -> Picture:
-    # Decoded here once, so that a broken file costs its own items and not those of its batch.
-    return Picture(image.key, open_image(image.path).size, partial(open_image, image.path))
+    return Picture(image.key, image_size(image.path), partial(open_image, image.path))
 
 
-def open_engine(bundle: Bundle, device: Device, reuse: bool, counters: Counters) -> Engine:
-    size = image_cache_bytes()
-    cache = DiskCache(cache_folder() / "tiles.sqlite", size) if size else None
-    return Engine(bundle, device, reuse=reuse, counters=counters, cache=cache)
+@lru_cache(maxsize=4096)
+def _decodes(image: Image) -> bool:
+    try:
+        open_image(image.path)
+    except InputError:
+        return False
+    return True
 
 
-def outputs_of(engine: Engine, requests: Sequence[Request]) -> Iterator[tuple[int, Output] | Note]:
-    for output in engine.run(requests):
-        while engine.warnings:
-            yield Note(engine.warnings.pop(0), warning=True)
-        yield output
+def outputs_of(engine: Engine, requests: Sequence[Request]) -> Iterator[CausalEvent]:
+    for event in engine.run(requests):
+        yield Note(event, warning=True) if isinstance(event, str) else event
 
 
 class CausalScorer(PlannedScorer[Request, Output]):
     def __init__(self, setup: Setup) -> None:
-        device, note = choose_device(setup.spec.device, list(device_handles()))
-        self.engine = open_engine(setup.bundle, device, setup.spec.reuse, Counters())
+        device, note = open_device(setup.spec.device)
+        size = image_cache_bytes()
+        self.open_engine = partial(
+            Engine,
+            device=device,
+            reuse=setup.spec.reuse,
+            counters=Counters(),
+            cache=DiskCache(cache_folder() / "tiles.sqlite", size) if size else None,
+            setbacks=list(setup.setbacks),
+        )
+        self.engine = self.open_engine(setup.bundle)
         super().__init__(
             setup, describe(setup, device, note, self.engine.versions), self.engine.counters
         )
         self._forecast = Forecast(self.engine)
+        self._check_tile = cache(self.engine.placement.check_tile)
+        # Without a layout, the engine itself arranges each image.
+        self.plans_ahead = (setup.bundle.manifest.vision or {}).get("layout") != NATIVE
         self.chat = Chat(
             setup.bundle,
-            lambda picture: self.engine.projector.arrange(picture),
+            self.engine.arrange,
             image_size=setup.spec.image_size,
             bos=setup.recipe.bos,
             variables=setup.recipe.template_args,
@@ -64,12 +77,21 @@ class CausalScorer(PlannedScorer[Request, Output]):
             Turn(m.role, [part if isinstance(part, str) else _picture(part) for part in m.content])
             for m in messages
         ]
-        return self.chat.render(turns, reply=reply, end=end)
+        prompt = self.chat.render(turns, reply=reply, end=end)
+        if any(isinstance(part, Picture) for turn in turns for part in turn.parts):
+            self._check_tile(max(u.n_tokens for u in prompt.units if isinstance(u, Tile)))
+        return prompt
+
+    def survey(self, items: Sequence[Item]) -> list[str]:
+        """A run finds a damaged image when it wants the pixels. A dry run must look."""
+        damaged = {image for item in items for image in item.images if not _decodes(image)}
+        sound = [item for item in items if damaged.isdisjoint(item.images)]
+        return [*super().survey(sound), *["failed"] * (len(items) - len(sound))]
 
     def length(self, request: Request) -> int:
         return request.length
 
-    def run(self, requests: Sequence[Request]) -> Iterator[tuple[int, Output] | Note]:
+    def run(self, requests: Sequence[Request]) -> Iterator[CausalEvent]:
         return outputs_of(self.engine, requests)
 
     def count(self, requests: Sequence[Request]) -> None:

@@ -75,7 +75,7 @@ class ClassifierScorer(PlannedScorer[Tokens, Outputs]):
             readings = tuple(Reading(n, outputs=values) for n, values in enumerate(outputs))
             return Result(item.row, scores=scores, readings=readings, inputs=inputs)
 
-        return Plan([tokens for tokens, _ in asked], finish)
+        return Plan(item.row, [tokens for tokens, _ in asked], finish)
 
     def _encode(self, item: Item, shown: Shown) -> tuple[Tokens, str]:
         if self._chat:

@@ -36,4 +36,4 @@ class HeadScorer(CausalScorer):
                 inputs=tuple(model_input((n,), prompt) for n, prompt in enumerate(prompts)),
             )
 
-        return Plan([Request(prompt.units, hidden=True) for prompt in prompts], finish)
+        return Plan(item.row, [Request(prompt.units, hidden=True) for prompt in prompts], finish)

@@ -20,10 +20,7 @@ class StateReader(CausalScorer):
 
         def finish(outputs: Sequence[Output]) -> Result:
             states = np.array([output.hidden for output in outputs], dtype=np.float32)
-            if not np.isfinite(states).all():
-                detail = "The hidden state is not a number. Try another --quant or --device."
-                return Result(item.row, "failed", detail=detail)
             readings = (Reading(n, outputs=tuple(s)) for n, s in enumerate(states.tolist()))
             return Result(item.row, readings=tuple(readings))
 
-        return Plan([Request(prompt.units, hidden=True) for prompt in prompts], finish)
+        return Plan(item.row, [Request(prompt.units, hidden=True) for prompt in prompts], finish)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rmtui.errors import EngineError
 from rmtui.events import Note
 from rmtui.items import Item, Result
+from rmtui.kernels.placement import Retreat, out_of_memory
 from rmtui.kernels.requests import Outlook
 from rmtui.kernels.worker import Worker, WorkerDiedError
 from rmtui.scorers.baselines import PREFIX, Baseline
@@ -40,11 +42,16 @@ def build_scorer(setup: Setup) -> PlannedScorer[Any, Any]:
 
 
 class HostedScorer:
-    """If the worker dies, a new one halves the remaining items until the culprit stands alone."""
+    """If the worker dies for lack of memory, a new one goes on with a smaller plan.
+
+    After any other death, a new one halves the remaining items until the culprit stands alone.
+    """
 
     def __init__(self, setup: Setup, build: Callable[[Setup], object] = build_scorer) -> None:
         self.setup, self._build = setup, build
         self._worker: Worker | None = None
+        self._expected: Sequence[Item] = ()
+        self._sent_ahead: Sequence[Item] = ()
         self._deaths = 0
         self._has_worked = False
         self.about: About = self._started().call("describe")
@@ -72,11 +79,22 @@ class HostedScorer:
     def peak_memory(self) -> int:
         return int(self._started().call("peak_memory"))
 
+    def expect(self, items: Sequence[Item]) -> None:
+        """These will be scored after the next, so the worker need not wait for them."""
+        self._expected = items
+
     def score(self, items: Sequence[Item]) -> Iterator[Finished | Note]:
         left = {item.row: item for item in self._visible(items)}
+        if self._sent_ahead and list(self._sent_ahead) != list(items):
+            self.close()
         worker = self._started()
+        if not self._sent_ahead:
+            worker.send("score", list(left.values()))
+        self._sent_ahead, self._expected = self._expected, ()
+        if self._sent_ahead:
+            worker.send("score", self._visible(self._sent_ahead))
         try:
-            for event in worker.stream("score", list(left.values())):
+            for event in worker.replies():
                 if isinstance(event, Finished):
                     self._has_worked |= event.work.tokens_requested > 0
                     for result in event.results:
@@ -90,7 +108,14 @@ class HostedScorer:
             raise
 
     def _recover(self, items: list[Item], death: WorkerDiedError) -> Iterator[Finished | Note]:
-        if len(items) > 1:
+        retreat: Retreat | None = death.will if death.lacked_memory else None
+        if retreat and retreat.setbacks:
+            self.setup = replace(self.setup, setbacks=retreat.setbacks)
+            yield Note(f"{death}\nTrying again with less memory.", warning=True)
+            yield from self.score(items)
+        elif retreat and retreat.gpu:
+            raise out_of_memory(death, gpu=True)
+        elif len(items) > 1:
             yield Note(f"{death} Starting it again.", warning=True)
             yield from self.score(items[: len(items) // 2])
             yield from self.score(items[len(items) // 2 :])
@@ -104,6 +129,7 @@ class HostedScorer:
                 )
 
     def close(self) -> None:
+        self._sent_ahead = ()
         if self._worker is not None:
             self._worker.close()
             self._worker = None

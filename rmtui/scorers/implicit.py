@@ -15,9 +15,9 @@ from rmtui.kernels.engine import Engine
 from rmtui.kernels.forecast import Forecast
 from rmtui.kernels.language_model import same_vocabulary
 from rmtui.kernels.prefix_tree import common_length
-from rmtui.kernels.requests import Outlook, Output, Request, Unit
+from rmtui.kernels.requests import Failure, Outlook, Output, Request, Unit
 from rmtui.places import cache_folder
-from rmtui.scorers.causal import CausalPlan, CausalScorer, open_engine, outputs_of
+from rmtui.scorers.causal import CausalEvent, CausalPlan, CausalScorer, outputs_of
 from rmtui.scorers.identity import model_identity
 from rmtui.scorers.planned import Plan, model_input
 from rmtui.scorers.prompts import conversation
@@ -45,11 +45,10 @@ class ImplicitScorer(CausalScorer):
         super().__init__(setup)
         self._reference: Engine | None = None
         self._baseline: dict[Request, tuple[float, ...]] = {}
+        self._unread: dict[Request, Failure] = {}
         if setup.reference:
             _check_pairing(setup)
-            self._reference = open_engine(
-                setup.reference, self.engine.device, setup.spec.reuse, self.engine.counters
-            )
+            self._reference = self.open_engine(setup.reference)
             self._reference_forecast = Forecast(self._reference)
             self._cache = DiskCache(cache_folder() / "reference.sqlite", CACHE_BYTES)
             device, versions = self.engine.device.kind, self._reference.versions
@@ -70,7 +69,7 @@ class ImplicitScorer(CausalScorer):
                 inputs=tuple(model_input((n,), whole) for n, whole in enumerate(wholes)),
             )
 
-        return Plan(requests, finish)
+        return Plan(item.row, requests, finish)
 
     def _reading(self, position: int, request: Request, output: Output) -> Reading:
         policy = _rounded(output.logprobs)
@@ -105,10 +104,14 @@ class ImplicitScorer(CausalScorer):
         reference = self.setup.reference
         return bool(reference and reference.manifest.files == self.setup.bundle.manifest.files)
 
-    def run(self, requests: Sequence[Request]) -> Iterator[tuple[int, Output] | Note]:
+    def run(self, requests: Sequence[Request]) -> Iterator[CausalEvent]:
         if self._reference and not self._is_own_reference:
             yield from self._read_baseline(self._reference, requests)
-        yield from super().run(requests)
+        for event in super().run(requests):
+            if isinstance(event, Note):
+                yield event
+            else:
+                yield event[0], self._unread.get(requests[event[0]], event[1])
 
     def count(self, requests: Sequence[Request]) -> None:
         super().count(requests)
@@ -124,11 +127,12 @@ class ImplicitScorer(CausalScorer):
         return policy.then(self._reference_forecast.outlook())
 
     def _read_baseline(self, reference: Engine, requests: Sequence[Request]) -> Iterator[Note]:
-        self._baseline = {}
+        self._baseline, self._unread = {}, {}
         missing = []
         for request in dict.fromkeys(requests):
             kept = self._cache.get(self._cache_key(request)) if self.setup.spec.reuse else None
-            if kept is None:
+            # Earlier versions kept whatever the model gave.
+            if kept is None or not np.isfinite(np.frombuffer(kept, np.float32)).all():
                 missing.append(request)
             else:
                 self._baseline[request] = tuple(np.frombuffer(kept, np.float32).tolist())
@@ -142,6 +146,9 @@ class ImplicitScorer(CausalScorer):
                     yield event
                     continue
                 index, output = event
+                if isinstance(output, Failure):
+                    self._unread[missing[index]] = Failure(f"In the reference: {output.reason}")
+                    continue
                 self._baseline[missing[index]] = _rounded(output.logprobs)
                 if self.setup.spec.reuse:
                     values = np.array(output.logprobs, np.float32)

@@ -43,7 +43,9 @@ class ReadingJudge(CausalScorer):
             raw = Result(item.row, judgements=tuple(judgements), inputs=tuple(inputs))
             return conclude(raw, len(item.responses), self.recipe)
 
-        return Plan([request for _, reading in asked for request in reading.requests], finish)
+        return Plan(
+            item.row, [request for _, reading in asked for request in reading.requests], finish
+        )
 
 
 class WritingJudge(CausalScorer):
@@ -83,4 +85,4 @@ class WritingJudge(CausalScorer):
             raw = Result(item.row, judgements=judgements, inputs=tuple(inputs))
             return conclude(raw, len(item.responses), recipe)
 
-        return Plan(requests, finish)
+        return Plan(item.row, requests, finish)

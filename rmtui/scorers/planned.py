@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from rmtui.errors import InputError
 from rmtui.events import Note
 from rmtui.items import Item, ModelInput, Result, Work
+from rmtui.kernels.background import run_ahead
 from rmtui.kernels.chat import Prompt
 from rmtui.kernels.process_memory import peak_bytes, resident_bytes
-from rmtui.kernels.requests import Counters, Outlook, count_tokens
+from rmtui.kernels.requests import Counters, Failure, Outlook, count_tokens
 from rmtui.scorers.prompts import Shown
 from rmtui.scorers.protocol import About, Finished
 from rmtui.scorers.spec import Setup
@@ -26,6 +29,7 @@ Answer = TypeVar("Answer")
 class Plan(Generic[Ask, Answer]):
     """An item's requests, and how their outputs, in the same order, become its result."""
 
+    row: int
     requests: Sequence[Ask]
     finish: Callable[[Sequence[Answer]], Result]
 
@@ -35,11 +39,21 @@ def model_input(shown: Shown, prompt: Prompt) -> ModelInput:
 
 
 class PlannedScorer(ABC, Generic[Ask, Answer]):
-    """Lives in a worker process."""
+    """Lives in a worker process.
+
+    The model has a thread to itself. Meanwhile one thread plans the next batch, and another makes
+    results of the outputs.
+    """
+
+    plans_ahead = True
+    """`plan` may be called while `run` is at work."""
 
     def __init__(self, setup: Setup, about: About, counters: Counters) -> None:
         self.setup, self.recipe, self.about = setup, setup.recipe, about
         self._counters, self._reported = counters, asdict(counters)
+        self._running, self._planning = (ThreadPoolExecutor(1, n) for n in ("model", "planning"))
+        self._foreseen: dict[int, Future[tuple[list[Plan[Ask, Answer]], list[Result]]]] = {}
+        self._tokenizer_lock = threading.Lock()
 
     @abstractmethod
     def plan(self, item: Item) -> Plan[Ask, Answer]:
@@ -50,7 +64,7 @@ class PlannedScorer(ABC, Generic[Ask, Answer]):
         """The context that a request needs, in tokens."""
 
     @abstractmethod
-    def run(self, requests: Sequence[Ask]) -> Iterator[tuple[int, Answer] | Note]:
+    def run(self, requests: Sequence[Ask]) -> Iterator[tuple[int, Answer | Failure] | Note]:
         """Yields (index of the request, its output) as each one completes."""
 
     @abstractmethod
@@ -88,8 +102,14 @@ class PlannedScorer(ABC, Generic[Ask, Answer]):
     def peak_memory(self) -> int:
         return peak_bytes()
 
+    def foresee(self, method: str, arguments: Sequence[Any]) -> None:
+        """The worker tells of a call that waits its turn."""
+        if method == "score" and self.plans_ahead:
+            self._foreseen[id(arguments[0])] = self._planning.submit(self._plan_all, arguments[0])
+
     def score(self, items: Sequence[Item]) -> Iterator[Finished | Note]:
-        plans, refused = self._plan_all(items)
+        foreseen = self._foreseen.pop(id(items), None)
+        plans, refused = foreseen.result() if foreseen else self._plan_all(items)
         if refused:
             yield Finished(refused)
         yield from self._run_plans(plans)
@@ -99,7 +119,8 @@ class PlannedScorer(ABC, Generic[Ask, Answer]):
         limit = self.setup.token_limit
         for item in items:
             try:
-                plan = self.plan(item)
+                with self._tokenizer_lock:
+                    plan = self.plan(item)
             except InputError as error:
                 refused.append(Result(item.row, "failed", detail=str(error)))
                 continue
@@ -112,8 +133,9 @@ class PlannedScorer(ABC, Generic[Ask, Answer]):
 
     def _run_plans(self, plans: Sequence[Plan[Ask, Answer]]) -> Iterator[Finished | Note]:
         owners = [(n, place) for n, plan in enumerate(plans) for place in range(len(plan.requests))]
-        waiting: dict[int, dict[int, Answer]] = {}
-        for event in self.run([request for plan in plans for request in plan.requests]):
+        waiting: dict[int, dict[int, Answer | Failure]] = {}
+        requests = [request for plan in plans for request in plan.requests]
+        for event in run_ahead(self._running, self.run(requests)):
             if isinstance(event, Note):
                 yield event
                 continue
@@ -122,8 +144,17 @@ class PlannedScorer(ABC, Generic[Ask, Answer]):
             outputs[place] = event[1]
             if len(outputs) == len(plans[owner].requests):
                 del waiting[owner]
-                result = plans[owner].finish([outputs[n] for n in range(len(outputs))])
-                yield Finished([_checked(result)], self._work())
+                result = self._finish(plans[owner], [outputs[n] for n in range(len(outputs))])
+                yield Finished([result], self._work())
+
+    def _finish(self, plan: Plan[Ask, Answer], outputs: Sequence[Answer | Failure]) -> Result:
+        answers = []
+        for output in outputs:
+            if isinstance(output, Failure):
+                return Result(plan.row, "failed", detail=output.reason)
+            answers.append(output)
+        with self._tokenizer_lock:
+            return _checked(plan.finish(answers))
 
     def _work(self) -> Work:
         before, self._reported = self._reported, asdict(self._counters)

@@ -29,4 +29,4 @@ class Policy(CausalScorer):
             )
             return Result(item.row, judgements=tuple(samples))
 
-        return Plan(requests, finish)
+        return Plan(item.row, requests, finish)

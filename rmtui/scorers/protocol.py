@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from rmtui.events import Note
 from rmtui.items import Item, Result, Work
@@ -39,3 +39,11 @@ class Scorer(Protocol):
 
     def score(self, items: Sequence[Item]) -> Iterator[Finished | Note]:
         """One result per item, in any order. The items' rows must differ."""
+
+
+@runtime_checkable
+class Foresighted(Protocol):
+    """A scorer that is the faster for knowing its next batch."""
+
+    def expect(self, items: Sequence[Item]) -> None:
+        """Before a call of `score`, gives the items of the call after it."""

@@ -10,6 +10,7 @@ from typing import Any
 from rmtui.bundle import RECIPE, Bundle
 from rmtui.data.recipes.recipe import Recipe, load_recipe
 from rmtui.errors import InputError
+from rmtui.kernels.placement import Setback
 
 VOTING_TEMPERATURE = 0.7
 
@@ -57,6 +58,8 @@ class Setup:
     bundle: Bundle
     recipe: Recipe
     reference: Bundle | None
+    setbacks: tuple[Setback, ...] = ()
+    """The shortages of memory that earlier workers died of."""
 
     @property
     def token_limit(self) -> int:

@@ -6,8 +6,11 @@ a connection: each unit of work opens one, retrying for a while if the file is t
 
 from __future__ import annotations
 
+import ctypes
 import json
+import locale
 import random
+import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +36,14 @@ CONFIG: dict[str, Any] = {
     # Keeps the file readable by the DuckDB in a user's notebook or shell.
     "storage_compatibility_version": "v1.4.0",
 }
-_BUSY = ("lock on file", "another process", "different configuration", "file handle conflict")
+_BUSY = (
+    "lock on file",
+    "another process",
+    "File is already open in",
+    "different configuration",
+    "file handle conflict",
+)
+_WINDOWS_SHARING_ERRORS = (32, 33)
 _DAMAGED = ("Corrupt database file", "Could not read enough bytes")
 _confining = threading.Lock()
 
@@ -49,6 +59,19 @@ def unwritable(path: Path, error: Exception) -> InputError:
         f"Could not write to {path}: {error}\n"
         "Free some disk space or check the file's permissions, then try again."
     )
+
+
+def _is_busy(error: duckdb.Error | UnicodeDecodeError) -> bool:
+    signs = list(_BUSY)
+    if sys.platform == "win32":  # it words the error in the user's language and code page
+        signs += [ctypes.FormatError(code).strip() for code in _WINDOWS_SHARING_ERRORS]
+    return any(sign in _words(error) for sign in signs)
+
+
+def _words(error: duckdb.Error | UnicodeDecodeError) -> str:
+    if isinstance(error, UnicodeDecodeError):  # DuckDB took a system's message for UTF-8
+        return error.object.decode(locale.getencoding(), errors="replace")
+    return str(error)
 
 
 def _is_damage(error: duckdb.Error) -> bool:
@@ -121,16 +144,16 @@ class Store:
             try:
                 connection = duckdb.connect(self.path, read_only=read_only, config=CONFIG)
                 break
-            except duckdb.Error as error:
-                if not any(sign in str(error) for sign in _BUSY):
+            except (duckdb.Error, UnicodeDecodeError) as error:
+                if not _is_busy(error):
                     raise InputError(
-                        f"Cannot open the store {self.path}: {error}\n"
+                        f"Cannot open the store {self.path}: {_words(error)}\n"
                         "Give --db a store that rmtui made, or a new file name."
                     ) from error
                 if time.monotonic() >= deadline:
                     raise StoreBusyError(
                         f"Another program holds {self.path}. Close the DuckDB shell or the "
-                        f"notebook connection that has it open, then try again.\n{error}"
+                        f"notebook connection that has it open, then try again.\n{_words(error)}"
                     ) from error
                 time.sleep(random.uniform(0.01, 0.08))
         try:

@@ -59,21 +59,40 @@ def save_images(connection: Connection, previews: Mapping[Image, bytes | None]) 
     for key in there:
         query = "UPDATE stored.images SET path = ? WHERE image = ?"
         connection.execute(query, [new.pop(key)[0], key])
-    if not new:
+    insert(connection, "images", [{"image": key, "path": path} for key, (path, _) in new.items()])
+    save_previews(connection, {key: jpeg for key, (_, jpeg) in new.items() if jpeg})
+
+
+def lacking_previews(connection: Connection, run_id: str) -> dict[str, str]:
+    """The paths of the images that have none, of those in a run's data set."""
+    query = """
+        SELECT image, path FROM stored.images WHERE preview IS NULL AND image IN (
+            SELECT unnest(images) FROM stored.items JOIN stored.runs USING (dataset)
+            WHERE run_id = ?)"""
+    return dict(connection.execute(query, [run_id]).fetchall())
+
+
+def save_previews(connection: Connection, jpegs: Mapping[str, bytes]) -> None:
+    """For images that are in the store. One that has a preview keeps it."""
+    query = f"SELECT list(image) FROM stored.images WHERE preview IS NULL AND image IN {STRINGS}"
+    keys = scalar(connection, query, [json.dumps(list(jpegs))]) if jpegs else None
+    if not keys:
         return
     first = scalar(connection, "SELECT coalesce(max(preview), 0) + 1 FROM stored.images")
-    rows = []
-    for number, (key, (path, jpeg)) in enumerate(new.items(), first):
-        rows.append({"image": key, "path": path, "preview": number if jpeg else None})
-        if jpeg:
-            connection.execute("INSERT INTO stored.previews VALUES (?, ?)", [number, jpeg])
-    insert(connection, "images", rows)
-    if sum(len(jpeg or b"") for _, jpeg in new.values()) > _WORTH_A_ROW_GROUP:
+    values = [value for number, key in enumerate(keys, first) for value in (number, jpegs[key])]
+    places = ", ".join(["(?, ?)"] * len(keys))
+    connection.execute(f"INSERT INTO stored.previews VALUES {places}", values)
+    connection.execute(
+        "UPDATE stored.images SET preview = ? + list_position(keys, image) - 1 "
+        "FROM (SELECT from_json(?, '[\"VARCHAR\"]') AS keys) WHERE list_contains(keys, image)",
+        [first, json.dumps(keys)],
+    )
+    if sum(len(jpegs[key]) for key in keys) > _WORTH_A_ROW_GROUP:
         # DuckDB keeps merging row groups that are not full, in memory, whatever their bytes.
         # Empty rows fill this one, and take next to no room.
         connection.execute(
             "INSERT INTO stored.previews SELECT NULL, NULL FROM range(?)",
-            [_ROW_GROUP - sum(bool(jpeg) for _, jpeg in new.values())],
+            [_ROW_GROUP - len(keys)],
         )
 
 

@@ -6,6 +6,7 @@ an hour only delays the move.
 """
 
 import json
+import math
 import os
 import time
 import uuid
@@ -24,6 +25,8 @@ from rmtui.store.results import (
 )
 
 FLUSH_SECONDS = 3.0
+_SYNC_SECONDS = 0.25
+"""A GPU gives results faster than a disk confirms them. Only a power cut needs that."""
 _QUICK_FLUSH = 0.03
 """Seconds. A slower flush comes rarer, up to fivefold, since it takes a core from the engine."""
 
@@ -35,6 +38,7 @@ class Journal:
         self._store, self._run_id = store, run_id
         self.path = store.side_folder / f"{run_id}.jsonl"
         self._flushed, self._stretch = time.monotonic(), 1.0
+        self._synced = -math.inf
 
     def append(self, results: Sequence[Result], work: Work) -> None:
         tables = as_tables(self._run_id, results)
@@ -44,7 +48,9 @@ class Journal:
                 # The newline parts this entry from one that a kill or a full disk cut short.
                 file.write("\n" + json.dumps(tables))
                 file.flush()
-                os.fsync(file.fileno())
+                if time.monotonic() - self._synced >= _SYNC_SECONDS:
+                    os.fsync(file.fileno())
+                    self._synced = time.monotonic()
         except OSError as error:
             failure = unwritable(self.path, error)
             raise InputError(f"{failure} Finished items are kept, and the run resumes.") from error

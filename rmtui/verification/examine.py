@@ -29,6 +29,8 @@ def examine(
     if tolerance is None and bundle.manifest.quant in UNQUANTISED:
         scores = [score for trace in expected.values() for score in trace.scores or ()]
         tolerance = default_tolerance(setup.recipe.kind, scores)
+        if bundle.manifest.quant == "bf16":  # it has three bits fewer than float16
+            tolerance *= 4
         if bundle.manifest.engine == "onnx":  # float32 throughout, with no 16-bit cache
             tolerance /= 10
     changed = _changed_files(bundle)

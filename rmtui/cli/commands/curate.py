@@ -72,9 +72,8 @@ def command() -> None:
 @json_option
 def filter_(runs: tuple[str, ...], name: str, as_json: bool, **settings: Any) -> None:
     """Keep the pairs of the first RUN that all the runs, or K of them, get wrong."""
-    import shlex
-
     from rmtui.cli.terminal import say
+    from rmtui.command_line import join_command
     from rmtui.curation.card import build_card
     from rmtui.curation.filtering import filter_pool
     from rmtui.store.curation import list_curations
@@ -88,7 +87,7 @@ def filter_(runs: tuple[str, ...], name: str, as_json: bool, **settings: Any) ->
         say(f"Replaced the earlier set {name!r}. Its reviews are kept.")
     if card.review["waiting"]:
         db = ["--db", str(store.path)] if "db" in click.get_current_context().meta else []
-        say(f"Next: {shlex.join(['rmtui', 'curate', 'review', name, *db])}")
+        say(f"Next: {join_command(['rmtui', 'curate', 'review', name, *db])}")
 
 
 @command.command(params=[p for p in tui.command.params if p.name in ("reviewer", "images")])

@@ -9,7 +9,7 @@ from rmtui.errors import GateError
     "--self-test",
     "testing",
     is_flag=True,
-    help="Run a tiny random model on the device and on the CPU, shared and cold, and compare.",
+    help="Run tiny random models on the device and on the CPU, shared and cold, and compare.",
 )
 @device_option
 @json_option
@@ -27,11 +27,12 @@ def command(testing: bool, device: str, as_json: bool) -> None:
     if as_json:
         show_json([asdict(finding) for finding in findings])
     else:
+        width = max(len(finding.subject) for finding in findings) + 2
         for finding in findings:
-            line = f"{'ok' if finding.ok else 'FAIL':5}{finding.subject:14}{finding.text}"
+            line = f"{'ok' if finding.ok else 'FAIL':5}{finding.subject:{width}}{finding.text}"
             show(line, "" if finding.ok else "red")
             if finding.fix:
                 lead = "To use this machine's GPU: " if finding.ok else ""
-                show(f"{'':19}{lead}{finding.fix}", "yellow")
+                show(f"{'':{5 + width}}{lead}{finding.fix}", "yellow")
     if failed := [finding.subject for finding in findings if not finding.ok]:
         raise GateError(f"These checks failed: {'; '.join(failed)}.")

@@ -12,7 +12,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option(
     "--quant",
     metavar="Q",
-    help="f32, f16, q8_0, q6_k, q5_k_m, q4_k_m, q4_0, ...  [default: f16; a GGUF stays as it is]",
+    help="f32, f16, bf16, q8_0, q6_k, q4_k_m, q4_0, ...  [default: f16; a GGUF stays as it is]",
 )
 @click.option(
     "--to",

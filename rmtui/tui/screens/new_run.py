@@ -1,10 +1,10 @@
 """The form that starts a run."""
 
 import os
-import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from rmtui.command_line import split_command
 from rmtui.errors import InputError
 from rmtui.tui.screens.form import Field, Form
 from rmtui.tui.workspace import Workspace
@@ -28,7 +28,7 @@ def run_form(workspace: Workspace, last: dict[str, str], started: Callable[[str]
         if not model:
             raise InputError("Model: name a bundle's folder, or baseline:longer.")
         try:
-            options = shlex.split(values["Options"], posix=os.name != "nt")
+            options = split_command(values["Options"])
         except ValueError as error:
             raise InputError(f"Options: {error}. Write them as for `rmtui run`.") from error
         name = values["Name"]

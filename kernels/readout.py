@@ -1,0 +1,90 @@
+"""Turns a batch's logits and hidden states into the requests' outputs, if they are finite."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rmtui.kernels.devices import helper_count
+from rmtui.kernels.language_model import Context, Token
+from rmtui.kernels.requests import Counters, Floats, Output, Request
+from rmtui.kernels.sampling import Sampler, log_total
+
+_FEW_LOGITS = 1_000_000
+"""Fewer are reduced sooner than they are handed to another thread."""
+_helpers = ThreadPoolExecutor(helper_count(), "readout")
+
+
+class NotFiniteError(Exception):
+    """These requests' outputs hold NaN or infinity."""
+
+    def __init__(self, requests: set[int]) -> None:
+        self.requests = requests
+
+
+@dataclass
+class Reads:
+    """What is wanted at one token, and by which requests."""
+
+    targets: list[tuple[int, int, int]] = field(default_factory=list)
+    """(request, place among its targets, token)."""
+    hidden: list[int] = field(default_factory=list)
+    writers: list[int] = field(default_factory=list)
+
+
+class Readout:
+    """Beside a GPU, idle cores reduce one batch's logits while the device computes the next."""
+
+    def __init__(self, context: Context, requests: Mapping[int, Request], counters: Counters):
+        self._context, self._counters = context, counters
+        self.outputs = {i: Output([0.0] * len(r.targets)) for i, r in requests.items()}
+        self._samplers = {i: Sampler(r.sampling) for i, r in requests.items() if r.sampling}
+        self._jobs: list[Future[None]] = []
+        self._spoilt: set[int] = set()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
+
+    def read(self, batch: Sequence[tuple[Token, Reads | None]]) -> None:
+        context, rows = self._context, []
+        for place, (token, reads) in enumerate(batch):
+            if reads and reads.hidden:
+                state = context.hidden(token.sequences[0])
+                if not np.isfinite(state).all():
+                    self._spoilt.update(reads.hidden)
+                for index in reads.hidden:
+                    self.outputs[index].hidden = state
+            elif reads:
+                rows.append((context.logits(place), reads))
+                self._counters.tokens_generated += len(reads.writers)
+        if not context.model.device.is_gpu or len(rows) * context.model.n_vocabulary < _FEW_LOGITS:
+            self._reduce(rows)
+            return
+        for first in range(helpers := helper_count()):
+            copies = [(logits.copy(), reads) for logits, reads in rows[first::helpers]]
+            self._jobs.append(_helpers.submit(self._reduce, copies))
+
+    def _reduce(self, rows: Sequence[tuple[Floats, Reads]]) -> None:
+        for logits, reads in rows:
+            if not math.isfinite(logits.max()):
+                self._spoilt.update([index for index, *_ in reads.targets], reads.writers)
+                continue
+            total = log_total(logits) if reads.targets else 0.0
+            for index, slot, token in reads.targets:
+                value = self.outputs[index].logprobs[slot] = float(logits[token]) - total
+                if not math.isfinite(value):
+                    self._spoilt.add(index)
+            for index in reads.writers:
+                self.outputs[index].written.append(self._samplers[index].pick(logits))
+
+    def wait(self) -> None:
+        """After this, `outputs` holds all that was read."""
+        while self._jobs:
+            self._jobs.pop().result()
+        if self._spoilt:
+            raise NotFiniteError(self._spoilt)

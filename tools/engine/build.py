@@ -1,0 +1,168 @@
+"""Compiles llama-cpp-python with only what rmtui loads, and installs it into this Python.
+
+Each backend becomes a module that is loaded at run time, so a missing driver costs that backend
+alone. The work is kept in a cache folder: an interrupted build goes on where it stopped, and
+another virtual environment gets the finished wheel.
+"""
+
+import argparse
+import hashlib
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+TOOLS = ("cmake", "ninja", "scikit-build-core")
+NEEDS = {
+    "cuda": "NVIDIA's CUDA toolkit, with nvcc and cuBLAS",
+    "metal": "a Mac",
+    "vulkan": "the Vulkan SDK, or glslc with the SPIR-V headers and Vulkan's from 1.3.275",
+}
+"""The GPU backends, the best first."""
+
+_ALWAYS = {
+    "CMAKE_PROJECT_llama.cpp_INCLUDE": (HERE / "trim.cmake").as_posix(),
+    "GGML_BACKEND_DL": "ON",
+    "GGML_NATIVE": "OFF",
+    "CMAKE_INSTALL_BINDIR": "llama_cpp/lib",
+    "CMAKE_INSTALL_LIBDIR": "llama_cpp/lib",
+    "CMAKE_INSTALL_RPATH": "@loader_path" if sys.platform == "darwin" else "$ORIGIN",
+    # A wheel holds no links, so each further name of a library would be another copy of it.
+    "CMAKE_PLATFORM_NO_VERSIONED_SONAME": "ON",
+    "LLAMA_SUBPROCESS": "OFF",
+    "GGML_CUDA_NCCL": "OFF",
+    "GGML_CUDA_FA_QUANTS": "f16-f16",  # rmtui's cache is always f16
+}
+_X86_LEVELS = ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C")
+
+
+def pinned_version() -> str:
+    found = re.search(r'"llama-cpp-python==(.+)"', (ROOT / "pyproject.toml").read_text("utf-8"))
+    assert found
+    return found[1]
+
+
+def cache_folder() -> Path:
+    given = os.environ.get("RMTUI_BUILD_CACHE")
+    return Path(given).resolve() if given else Path.home() / ".cache" / "rmtui-build"
+
+
+def _environment() -> dict[str, str]:
+    """With pip's cmake and ninja on the path."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    return {**os.environ, "PATH": path}
+
+
+def pip(*arguments: str | Path, **variables: str) -> None:
+    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", *map(str, arguments)]
+    if subprocess.run(command, env=_environment() | variables).returncode:
+        raise SystemExit(f"`pip {arguments[0]}` failed, for the reason above.")
+
+
+def source_archive() -> Path:
+    archive = cache_folder() / f"llama_cpp_python-{pinned_version()}.tar.gz"
+    if not archive.exists():
+        wanted = ("--no-binary", "llama-cpp-python", f"llama-cpp-python=={pinned_version()}")
+        pip("download", "--quiet", "--no-deps", "--dest", archive.parent, *wanted)
+    return archive
+
+
+def _unpacked(archive: Path) -> Path:
+    source = cache_folder() / f"llama_cpp_python-{pinned_version()}"
+    if not source.exists():
+        source.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=source.parent) as folder, tarfile.open(archive) as tar:
+            tar.extractall(folder, filter="data")
+            Path(folder, source.name).rename(source)
+    return source
+
+
+def compilable() -> list[str]:
+    """The GPU backends whose tools are on this machine."""
+    environment = _environment()
+    cmake = shutil.which("cmake", path=environment["PATH"]) or "cmake"
+    with tempfile.TemporaryDirectory() as folder:
+        command = [cmake, "-S", str(HERE / "probe"), "-B", folder]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(f"{done.stderr}\nllama.cpp needs a C++ compiler. Install one.")
+        return [name for name in Path(folder, "found").read_text().split(";") if name]
+
+
+def choose(asked: str, possible: Sequence[str], *, portable: bool, nvidia: bool) -> list[str]:
+    """The GPU backends to compile. `nvidia` says that this machine has NVIDIA's driver."""
+    if asked != "auto":
+        names = [name for name in asked.split(",") if name != "cpu"]
+        for name in names:
+            if name not in NEEDS:
+                raise SystemExit(f"{name} is no backend. Give auto, cpu, or {', '.join(NEEDS)}.")
+            if name not in possible:
+                raise SystemExit(f"The {name} backend cannot be compiled. It needs {NEEDS[name]}.")
+        return sorted(names)
+    if portable:
+        return sorted(possible)
+    return [name for name in NEEDS if name in possible and (nvidia or name != "cuda")][:1]
+
+
+def cmake_options(backends: Sequence[str], *, portable: bool) -> dict[str, str]:
+    options = _ALWAYS | {f"GGML_{name.upper()}": str(int(name in backends)) for name in NEEDS}
+    options["GGML_CPU_ALL_VARIANTS"] = str(int(portable))
+    if not portable:
+        if "cuda" in backends and shutil.which("nvidia-smi"):
+            options["CMAKE_CUDA_ARCHITECTURES"] = "native"
+        if sys.platform != "win32":  # trim.cmake asks the compiler for this CPU's instructions
+            options |= {f"GGML_{level}": "OFF" for level in _X86_LEVELS}
+    return options
+
+
+def build_wheel(backends: Sequence[str], *, portable: bool, archive: Path | None = None) -> Path:
+    options = cmake_options(backends, portable=portable)
+    words = [f"-D{name}={value}" for name, value in options.items()]
+    words += shlex.split(os.environ.get("CMAKE_ARGS", ""))
+    trimming = (HERE / "trim.cmake").read_text("utf-8")
+    recipe = repr([words[1:], trimming, pinned_version(), platform.machine()])
+    wheels = cache_folder() / "wheels" / hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    if not any(wheels.glob("*.whl")):
+        print("Compiling llama.cpp. On two cores that takes 10 to 30 minutes, once.", flush=True)
+        source = _unpacked(archive or source_archive())
+        work = source.with_name("-".join([source.name, "objects", *backends]))
+        settings = [f"build-dir={work}", "cmake.verbose=false", f"cmake.args={';'.join(words)}"]
+        # Only the modules of this build may go into the wheel, and the binding installs here too.
+        shutil.rmtree(source / "llama_cpp" / "lib", ignore_errors=True)
+        pip(
+            *("wheel", "--quiet", "--no-deps", "--no-build-isolation", "--wheel-dir", wheels),
+            *(f"--config-settings={setting}" for setting in settings),
+            source,
+            CMAKE_ARGS="",
+            CMAKE_BUILD_PARALLEL_LEVEL=str(os.cpu_count()),
+        )
+    return next(wheels.glob("*.whl"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backends", nargs="?", default="auto", help="auto, cpu, or as cuda,vulkan")
+    parser.add_argument("--portable", action="store_true", help="for other machines too")
+    given = parser.parse_args()
+    pip("install", "--quiet", *TOOLS)
+    nvidia = bool(shutil.which("nvidia-smi"))
+    backends = choose(given.backends, compilable(), portable=given.portable, nvidia=nvidia)
+    print(f"llama.cpp's backends: {', '.join([*backends, 'cpu'])}.", flush=True)
+    if given.backends == "auto" and not backends:
+        print(f"No GPU backend can be compiled here. Vulkan needs {NEEDS['vulkan']}.", flush=True)
+    wheel = build_wheel(backends, portable=given.portable)
+    pip("install", "--quiet", "--force-reinstall", "--no-deps", wheel)
+
+
+if __name__ == "__main__":
+    main()
