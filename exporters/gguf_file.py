@@ -46,7 +46,9 @@ class GgufFile:
             narrowed = len(tensor.shape) > 1 and name not in self.full_precision
             _, stored_as, number = PRECISIONS[precision if narrowed else "f32"]
             dtype = types[name] = np.dtype(number)
-            writer.add_tensor_info(name, tensor.shape, dtype, tensor.size * dtype.itemsize, stored_as)
+            writer.add_tensor_info(
+                name, tensor.shape, dtype, tensor.size * dtype.itemsize, stored_as
+            )
         try:
             writer.write_header_to_file()
             writer.write_kv_data_to_file()

@@ -29,7 +29,7 @@ TOLERANCES = {"f16": TOLERANCE, "bf16": 0.08, "q8_0": 0.15, "q4_k_m": 0.15}
 """Beside such weights each backend rounds the activations, in its own way, to 8 bits."""
 
 # A GPU's flash attention takes only the sizes of head that real models have.
-_SMOLVLM = Size(Stack(2, 128, 256, 2), 1, Stack(2, 128, 128, 2), 64, 8, 2)
+_SMOLVLM = Size(Stack(2, 128, 256, 2), 1, Stack(2, 128, 256, 2), 64, 8, 2)
 _RESPONSES = (("A red door.",), ("A red kite over a field.",), ("Two boats, and no kite at all.",))
 _FIX = "Scores from this build cannot be trusted. Install llama-cpp-python again."
 

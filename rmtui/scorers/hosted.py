@@ -54,30 +54,34 @@ class HostedScorer:
         self._sent_ahead: Sequence[Item] = ()
         self._deaths = 0
         self._has_worked = False
-        self.about: About = self._started().call("describe")
+        self.about: About = self.call("describe")
 
     def _started(self) -> Worker:
         if self._worker is None:
             self._worker = Worker(self._build, self.setup)
         return self._worker
 
+    def call(self, method: str, *arguments: object) -> Any:
+        """A method of the scorer in the worker."""
+        return self._started().call(method, *arguments)
+
     def _visible(self, items: Sequence[Item]) -> list[Item]:
         return [item.without_images() if self.setup.spec.no_images else item for item in items]
 
     def measure(self, items: Sequence[Item]) -> list[tuple[int, int]]:
-        found: list[tuple[int, int]] = self._started().call("measure", self._visible(items))
+        found: list[tuple[int, int]] = self.call("measure", self._visible(items))
         return found
 
     def survey(self, items: Sequence[Item]) -> list[str]:
-        fates: list[str] = self._started().call("survey", self._visible(items))
+        fates: list[str] = self.call("survey", self._visible(items))
         return fates
 
     def outlook(self) -> Outlook:
-        found: Outlook = self._started().call("outlook")
+        found: Outlook = self.call("outlook")
         return found
 
     def peak_memory(self) -> int:
-        return int(self._started().call("peak_memory"))
+        return int(self.call("peak_memory"))
 
     def expect(self, items: Sequence[Item]) -> None:
         """These will be scored after the next, so the worker need not wait for them."""

@@ -153,15 +153,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backends", nargs="?", default="auto", help="auto, cpu, or as cuda,vulkan")
     parser.add_argument("--portable", action="store_true", help="for other machines too")
+    parser.add_argument("--source", type=Path, help="llama-cpp-python's, in place of a download")
+    parser.add_argument("--no-install", action="store_true", help="only print the wheel's path")
     given = parser.parse_args()
-    pip("install", "--quiet", *TOOLS)
+    if not given.no_install:
+        pip("install", "--quiet", *TOOLS)
     nvidia = bool(shutil.which("nvidia-smi"))
     backends = choose(given.backends, compilable(), portable=given.portable, nvidia=nvidia)
     print(f"llama.cpp's backends: {', '.join([*backends, 'cpu'])}.", flush=True)
     if given.backends == "auto" and not backends:
         print(f"No GPU backend can be compiled here. Vulkan needs {NEEDS['vulkan']}.", flush=True)
-    wheel = build_wheel(backends, portable=given.portable)
-    pip("install", "--quiet", "--force-reinstall", "--no-deps", wheel)
+    wheel = build_wheel(backends, portable=given.portable, archive=given.source)
+    if given.no_install:
+        print(wheel)
+    else:
+        pip("install", "--quiet", "--force-reinstall", "--no-deps", wheel)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def command(testing: bool, device: str, as_json: bool) -> None:
     from rmtui.self_test import self_test
 
     findings = examine(current_store(), device)
-    if testing and all(finding.ok for finding in findings if finding.subject != "store"):
+    if testing and all(finding.ok for finding in findings if finding.subject == "llama.cpp"):
         findings += self_test(device)
     if as_json:
         show_json([asdict(finding) for finding in findings])
