@@ -10,7 +10,7 @@ from rmtui.exporters.options import ExportOptions
 from rmtui.exporters.random_model import write_random_checkpoint
 from rmtui.exporters.source import locate
 from rmtui.items import Item, Message
-from rmtui.kernels import engine, language_model
+from rmtui.kernels import engine, language_model, memory
 from rmtui.scorers.hosted import build_scorer
 from rmtui.scorers.spec import ScorerSpec, settle
 
@@ -135,18 +135,18 @@ def test_one_model_is_loaded_at_a_time_and_logits_stay_bounded(monkeypatch, tiny
             loaded.remove(self)
             super().close()
 
-    decode = language_model.Context.decode
+    fill = language_model.Context.fill
 
-    def counting(self, tokens, **options):
+    def counting(self, tokens):
         rows.append(sum(token.output for token in tokens))
-        decode(self, tokens, **options)
+        fill(self, tokens)
 
     monkeypatch.setattr(engine, "LanguageModel", Watched)
-    monkeypatch.setattr(language_model.Context, "decode", counting)
+    monkeypatch.setattr(language_model.Context, "fill", counting)
     scorer = build_scorer(settle(ScorerSpec(str(others[0]), reference=str(tiny_bundle))))
     for text in ("long " * 200, "again " * 200):
         list(scorer.score([Item.from_source(0, [Message("user", ("Go.",))], [(text,)])]))
     scorer.engine.unload()
     assert peak == [1, 1, 1, 1]
     assert sum(rows) > 4000
-    assert max(rows) <= language_model.MAX_OUTPUTS
+    assert max(rows) <= memory.MAX_OUTPUTS

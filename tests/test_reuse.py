@@ -85,6 +85,8 @@ def test_both_engines_see_a_tile_alike(tiny_bundle):
     pixels = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
     tile = Tile("noise", 16, lambda: pixels)
     engine.vision.load()
-    onnx, native = (tower.encode(tile, pixels) for tower in (engine.vision, engine.projector))
+    onnx, native = (
+        tower.encode(tile, pixels) for tower in (engine.vision, engine.vision.projector())
+    )
     assert (bool(onnx.chunk), bool(native.chunk)) == (False, True)
     np.testing.assert_allclose(onnx.embeddings, native.embeddings, atol=0.01)

@@ -1,6 +1,7 @@
 """The prefix tree and its schedule, on a simulated cache."""
 
 import math
+from itertools import product
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -35,6 +36,10 @@ def simulate(requests, limits):
                 for sequence in sequences:
                     held[sequence].append(node)
                 evaluated += node.units
+                # A hidden state is read at a sequence's last token in the step.
+                if not node.only_forks(limits.inline_tiles):
+                    last = [n for n, own in step.nodes if sequences[0] in own][-1]
+                    assert (last, len(sequences)) == (node, 1)
                 seen = tuple(unit for earlier in held[sequence] for unit in earlier.units)
                 for index in node.requests:
                     request = requests[index]
@@ -56,8 +61,8 @@ def test_each_prefix_is_evaluated_once_within_the_limits(requests, room, spare, 
     longest = max(request.length for request in requests)
     sequences = math.ceil(math.log2(len(requests))) + 2 + spare
     prefixes = {r.units[:end] for r in requests for end in range(1, len(r.units) + 1)}
-    for branching in (True, False):
-        evaluated = simulate(requests, Limits(longest + room, sequences, wave, tiles, branching))
+    for kind in product((True, False), repeat=2):
+        evaluated = simulate(requests, Limits(longest + room, sequences, wave, tiles, *kind))
         assert count_tokens(evaluated) == count_tokens(prefix[-1] for prefix in prefixes)
 
 
@@ -74,3 +79,11 @@ def test_branches_are_decoded_together():
     for branching, sizes in ((True, [17]), (False, [1, 16])):
         steps = schedule(build_tree(dict(enumerate(requests))), Limits(100, 32, 100, 1, branching))
         assert [len(step.nodes) for step in steps if isinstance(step, Evaluate)] == sizes
+
+
+def test_tiles_share_a_batch_with_text_where_they_can():
+    requests = [Request((7, tile, 8, TILES[0], 9)) for tile in TILES]
+    root = build_tree(dict(enumerate(requests)))
+    for inline, tiles, count in ((True, 4, 1), (True, 1, 5), (False, 4, 5)):
+        steps = schedule(root, Limits(100, 32, 100, tiles, inline_tiles=inline))
+        assert sum(isinstance(step, Evaluate) for step in steps) == count

@@ -18,13 +18,43 @@ ROOT = Path(__file__).parents[2]
 DIST = ROOT / "dist"
 
 
-def cut_off(empty):
-    """No network, and empty folders over this Python, its packages and the source."""
+def cut_off(empty, *files):
+    """No network, empty folders over this Python, its packages and the source, and no `files`."""
     if not (words := unshared("--net", "--mount")):
         pytest.skip("this needs Linux, with user namespaces")
-    hidden = [sysconfig.get_path("stdlib"), sys.prefix, ROOT]
-    mounts = "".join(f'"{shutil.which("mount")}" --bind "{empty}" "{path}"; ' for path in hidden)
+    hidden = [(empty, path) for path in (sysconfig.get_path("stdlib"), sys.prefix, ROOT)]
+    hidden += [(os.devnull, path) for path in files]
+    mounts = "".join(f'"{shutil.which("mount")}" --bind "{a}" "{b}"; ' for a, b in hidden)
     return [*words, "/bin/sh", "-ec", f'{mounts} exec "$@"', "-"]
+
+
+def test_one_binary_runs_with_and_without_vulkan(tmp_path):
+    loaders = {path.resolve() for path in Path("/usr").glob("lib*/**/libvulkan.so.1")}
+    if not (loaders and list(DIST.glob("rmtui-folder/**/libggml-vulkan.so"))):
+        pytest.skip("this needs a Vulkan driver, and a binary with that backend")
+    shutil.copy(DIST / "rmtui", tmp_path)
+    lay_out(tmp_path)
+    (empty := tmp_path / "empty").mkdir()
+    place = {"cwd": tmp_path, "env": {"PATH": empty, "HOME": tmp_path}, "text": True}
+
+    def rmtui(*arguments, without=()):
+        command = [*cut_off(empty, *without), tmp_path / "rmtui", *arguments]
+        return subprocess.run(command, **place, capture_output=True)
+
+    for command in COMMANDS[1:3]:
+        assert rmtui(*command).returncode == 0
+    run = ("run", "suite", "--limit", "2", "--model", "head")
+    assert "Device: vulkan" in rmtui(*run, "--device", "vulkan").stderr
+    assert "Device: cpu" in (said := rmtui(*run, without=loaders).stderr)
+    assert "libvulkan.so.1, is not installed" in said
+    refused = rmtui(*run, "--device", "vulkan", without=loaders)
+    assert (refused.returncode, "is not installed" in refused.stderr) == (2, True)
+    query = (
+        "SELECT device, list(score ORDER BY row, position) AS s FROM scores JOIN runs USING (run)"
+    )
+    cpu, gpu = json.loads(rmtui("sql", f"{query} GROUP BY 1 ORDER BY 1", "--format", "json").stdout)
+    assert (cpu["device"], gpu["device"], len(gpu["s"])) == ("cpu", "vulkan", 4)
+    assert gpu["s"] == pytest.approx(cpu["s"], abs=0.05)
 
 
 @pytest.mark.parametrize("form", ["rmtui", "rmtui-folder/rmtui"])
@@ -85,6 +115,8 @@ def test_what_the_binary_holds():
     names = " ".join(path.name for path in (DIST / "rmtui-folder").rglob("*"))
     for unwanted in ("torch", "providers_cuda", "providers_tensorrt", "libreadline"):
         assert unwanted not in names
+    assert "libvulkan" not in names
+    assert names.count("ggml-cpu-") > 2
     notices = (DIST / "THIRD-PARTY-NOTICES.txt").read_text()
     for part in ("The ggml authors", "duckdb", "onnxruntime", "LESSER GENERAL", "Python Software"):
         assert part in notices

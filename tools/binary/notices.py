@@ -53,7 +53,9 @@ def _llama_cpp(source: Path) -> Iterator[Notice]:
     with tarfile.open(source) as archive:
         for member in archive:
             path = PurePath(member.name)
-            built = path.parts[2:3] == ("llama.cpp",) and "ui" not in path.parts
+            built = path.parts[2:3] == ("llama.cpp",) and {"ui", "cpp-httplib"}.isdisjoint(
+                path.parts
+            )
             if built and member.isfile() and _LICENCE.match(path.name):
                 file = archive.extractfile(member)
                 assert file is not None

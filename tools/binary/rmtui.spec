@@ -1,6 +1,6 @@
 """PyInstaller's recipe for dist/rmtui, the single file, and dist/rmtui-folder. See `make binary`."""
 
-import os
+import re
 import sys
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from PyInstaller.utils.hooks import (
     get_package_paths,
 )
 
-sys.path.insert(0, SPECPATH)
+sys.path[:0] = [SPECPATH, str(Path(SPECPATH).parent / "engine")]
+from build import source_archive
 from notices import write_notices
 
 # Commands, families and layouts are found by name, partly in folders without __init__.py.
@@ -42,23 +43,12 @@ analysis = Analysis(
 )
 
 
-def one_copy_each(binaries):
-    """A wheel holds no links, so each of llama.cpp's libraries comes under three names."""
-    kept, links = {}, []
-    for name, source, kind in binaries:
-        ours = name.startswith("llama_cpp") and kind != "SYMLINK" and os.name != "nt"
-        key = Path(source).read_bytes() if ours else name
-        if key in kept:
-            links.append((name, Path(kept[key][0]).name, "SYMLINK"))
-        else:
-            kept[key] = name, source, kind
-    return [*kept.values(), *links]
-
-
-binaries = one_copy_each(analysis.binaries)
+# These belong to the machine's drivers, and a driver may need a newer C++ library than ours.
+THE_MACHINES = re.compile(r"(lib(vulkan|cuda|nvidia-.*|stdc\+\+|gcc_s)\.|vulkan-1\.dll|nvcuda\.dll)")
+binaries = [entry for entry in analysis.binaries if not THE_MACHINES.match(Path(entry[0]).name)]
 notices = Path(DISTPATH, "THIRD-PARTY-NOTICES.txt")
 sources = [source for _, source, kind in (*analysis.pure, *binaries, *analysis.datas) if kind != "SYMLINK"]
-write_notices(notices, sources, Path(os.environ["LLAMA_SOURCE"]))
+write_notices(notices, sources, source_archive())
 files = [*analysis.datas, (notices.name, str(notices), "DATA")]
 
 archive = PYZ(analysis.pure)
