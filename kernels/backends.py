@@ -40,7 +40,10 @@ def _load(kind: str) -> str | None:
     reason = native.take_errors().rpartition(f"{files[0].name}: ")[2].rstrip(".")
     if loaded and not reason:
         return None
-    return f"The {_NAMES[kind]} backend did not start: {reason or 'it gave no reason'}."
+    said = f"The {_NAMES[kind]} backend did not start: {reason or 'it gave no reason'}."
+    if "cublas" in reason or "cudart" in reason:
+        said += " `pip install '.[cuda]'`, in rmtui's source, brings that library."
+    return said
 
 
 def _handles() -> dict[tuple[str, int], int]:

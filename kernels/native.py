@@ -115,4 +115,6 @@ MODULAR = not function("ggml_backend_reg_count", ctypes.c_size_t)()
 # Left to itself, llama.cpp would look for them in the current folder.
 if MODULAR and not (modules("cpu") and load_module(max(modules("cpu"), key=_suitability))):
     raise failure("llama.cpp has no backend for this CPU", install_command("cpu"))
+for accelerator in modules("blas") if MODULAR else ():  # a Mac's, for the CPU's products
+    load_module(accelerator)
 llama.llama_backend_init()

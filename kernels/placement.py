@@ -61,7 +61,8 @@ class Placement:
     def __init__(self, shape: Shape, device: Device, setbacks: list[Setback] | None = None) -> None:
         self.shape, self._device, self._gpu = shape, device, device.is_gpu
         self.setbacks = [] if setbacks is None else setbacks
-        self._most_layers = whole_number("RMTUI_GPU_LAYERS")
+        most = whole_number("RMTUI_GPU_LAYERS")
+        self._most_layers = most and max(2, most)  # the first is only the output layer
         self._host: float = psutil.virtual_memory().available
         self.free: float = (device.free_bytes or math.inf) if self._gpu else self._host
 

@@ -185,7 +185,7 @@ def bench(options: Options) -> Generator[Event, None, Standings]:
     device, note = isolated(_device, options.device)
     yield Note(note)
     with tempfile.TemporaryDirectory(prefix="rmtui-bench-") as temporary:
-        folder, size = Path(temporary), options.size or (64 if _is_fast(device) else 5)
+        folder, size = Path(temporary), options.size or (128 if _is_fast(device) else 5)
         items = draw_items(folder, options.data, options.text_data, size, options.rounds)
         model, checkpoint = yield from find_checkpoint(options.source, options.random, folder)
         bundles = Bundles(checkpoint, folder)

@@ -10,7 +10,6 @@ import hashlib
 import os
 import platform
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -31,7 +30,6 @@ NEEDS = {
 """The GPU backends, the best first."""
 
 _ALWAYS = {
-    "CMAKE_PROJECT_llama.cpp_INCLUDE": (HERE / "trim.cmake").as_posix(),
     "GGML_BACKEND_DL": "ON",
     "GGML_NATIVE": "OFF",
     "CMAKE_INSTALL_BINDIR": "llama_cpp/lib",
@@ -114,12 +112,28 @@ def choose(asked: str, possible: Sequence[str], *, portable: bool, nvidia: bool)
     return [name for name in NEEDS if name in possible and (nvidia or name != "cuda")][:1]
 
 
+def _output(*command: str) -> str:
+    if not shutil.which(command[0]):
+        return ""
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    return "" if done.returncode else done.stdout
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def cmake_options(backends: Sequence[str], *, portable: bool) -> dict[str, str]:
+    """They name the hardware, so that a shared home folder gives no wheel to another machine."""
     options = _ALWAYS | {f"GGML_{name.upper()}": str(int(name in backends)) for name in NEEDS}
     options["GGML_CPU_ALL_VARIANTS"] = str(int(portable))
     if not portable:
-        if "cuda" in backends and shutil.which("nvidia-smi"):
-            options["CMAKE_CUDA_ARCHITECTURES"] = "native"
+        features = _output("c++", "-march=native", "-dM", "-E", "-xc++", "-")
+        options["RMTUI_CPU"] = _digest(features or platform.processor())
+        cards = _output("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader").split()
+        if "cuda" in backends and cards:
+            names = {f"{card.replace('.', '')}-real" for card in cards}
+            options["CMAKE_CUDA_ARCHITECTURES"] = ";".join(sorted(names))
         if sys.platform != "win32":  # trim.cmake asks the compiler for this CPU's instructions
             options |= {f"GGML_{level}": "OFF" for level in _X86_LEVELS}
     return options
@@ -127,23 +141,25 @@ def cmake_options(backends: Sequence[str], *, portable: bool) -> dict[str, str]:
 
 def build_wheel(backends: Sequence[str], *, portable: bool, archive: Path | None = None) -> Path:
     options = cmake_options(backends, portable=portable)
-    words = [f"-D{name}={value}" for name, value in options.items()]
-    words += shlex.split(os.environ.get("CMAKE_ARGS", ""))
+    extra = os.environ.get("CMAKE_ARGS", "")
     trimming = (HERE / "trim.cmake").read_text("utf-8")
-    recipe = repr([words[1:], trimming, pinned_version(), platform.machine()])
-    wheels = cache_folder() / "wheels" / hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    recipe = repr([options, trimming, extra, pinned_version(), platform.machine()])
+    wheels = cache_folder() / "wheels" / _digest(recipe)
     if not any(wheels.glob("*.whl")):
         print("Compiling llama.cpp. On two cores that takes 10 to 30 minutes, once.", flush=True)
         source = _unpacked(archive or source_archive())
-        work = source.with_name("-".join([source.name, "objects", *backends]))
-        settings = [f"build-dir={work}", "cmake.verbose=false", f"cmake.args={';'.join(words)}"]
-        # Only the modules of this build may go into the wheel, and the binding installs here too.
+        # CMake remembers its options, so a build for any card keeps apart from this card's.
+        kind = ["portable"] if portable and "cuda" in backends else []
+        work = source.with_name("-".join([source.name, "objects", *backends, *kind]))
+        options["CMAKE_PROJECT_llama.cpp_INCLUDE"] = (HERE / "trim.cmake").as_posix()
+        settings = [f"cmake.define.{name}={value}" for name, value in options.items()]
+        settings += [f"build-dir={work}", "cmake.verbose=false"]
+        # The binding installs into its source too, from where another build would get the files.
         shutil.rmtree(source / "llama_cpp" / "lib", ignore_errors=True)
         pip(
             *("wheel", "--quiet", "--no-deps", "--no-build-isolation", "--wheel-dir", wheels),
             *(f"--config-settings={setting}" for setting in settings),
             source,
-            CMAKE_ARGS="",
             CMAKE_BUILD_PARALLEL_LEVEL=str(os.cpu_count()),
         )
     return next(wheels.glob("*.whl"))

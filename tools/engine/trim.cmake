@@ -13,6 +13,8 @@ function(rmtui_tune_cpu)
         check_cxx_compiler_flag(${flag} RMTUI_CAN_TUNE)
         if (RMTUI_CAN_TUNE)
             target_compile_options(ggml-cpu PRIVATE ${flag})
+            # On another CPU the same flag means other code, which a build cache cannot see.
+            target_compile_definitions(ggml-cpu PRIVATE RMTUI_CPU=${RMTUI_CPU})
         endif()
     endif()
 endfunction()

@@ -34,7 +34,7 @@ _DATA = click.Path(path_type=Path)
     "--size",
     type=_COUNT,
     metavar="N",
-    help="Images in a round, or half its text pairs.  [default: 5, and 64 on a GPU]",
+    help="Images in a round, or half its text pairs.  [default: 5, and 128 on a GPU]",
 )
 @device_option
 @json_option
