@@ -11,8 +11,8 @@ import os
 import random
 import sys
 import tempfile
+import threading
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,8 @@ from PIL import Image
 from rmtui.bench.sentences import prose
 from rmtui.data.reading import load_dataset
 from rmtui.evaluation import evaluate
-from rmtui.scorers.hosted import HostedScorer, build_scorer
-from rmtui.scorers.spec import ScorerSpec, Setup, settle
+from rmtui.scorers.hosted import build_scorer, open_hosted
+from rmtui.scorers.spec import ScorerSpec, Setup
 from rmtui.store.database import Store
 
 TOKENS_A_SECOND, TILE_SECONDS = 5000, 0.03
@@ -56,11 +56,13 @@ def waiting_scorer(setup: Setup) -> object:
     numbers = np.random.default_rng(0).standard_normal(1 << 18, np.float32)
     waits: list[float] = []
     sizes: list[int] = []
+    device = threading.Lock()  # it does one thing at a time
     fill = language_model.Context.fill
 
     def wait(seconds: float) -> int:
-        waits.append(seconds)
-        time.sleep(seconds)
+        with device:
+            waits.append(seconds)
+            time.sleep(seconds)
         return 0
 
     def counting(context: Any, tokens: Any) -> None:
@@ -90,9 +92,7 @@ def main(bundle: str, folder: Path, count: int) -> None:
         os.environ["RMTUI_HOME"] = home
         start = time.perf_counter()
         dataset = load_dataset([data], image_folder=Path(home))
-        setup = settle(ScorerSpec(bundle, "judge", image_size=512))
-        setup.bundle.check()
-        with closing(HostedScorer(setup, waiting_scorer)) as scorer:
+        with open_hosted(ScorerSpec(bundle, "judge", image_size=512), waiting_scorer) as scorer:
             list(evaluate(Store(Path(home, "results.duckdb")), dataset, scorer))
             seconds, busy = time.perf_counter() - start, scorer.call("waited")
     print(f"{count:,} photos in {seconds:.1f} s. The engine was busy for {busy / seconds:.1%}.")

@@ -1,6 +1,7 @@
 """Decoding images. Every model and every preview gets its pixels from here."""
 
 import io
+import math
 import os
 import threading
 import warnings
@@ -14,7 +15,7 @@ from rmtui.data.limits import MAX_PIXELS
 from rmtui.errors import InputError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")
-PREVIEW_EDGE = 512
+PREVIEW_EDGE, _LEAST_PREVIEW_EDGE = 512, 384
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -45,7 +46,9 @@ def preview(path: str) -> bytes | None:
     """A small JPEG, or None if the image cannot be read."""
     try:
         with _opened(path) as image:
-            image.draft(None, (PREVIEW_EDGE, PREVIEW_EDGE))
+            # A JPEG shrinks by halves as it is decoded, for less than resampling would cost.
+            scale = _LEAST_PREVIEW_EDGE / max(image.size)
+            image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
             small = _decoded(image)
     except InputError:
         return None
@@ -116,7 +119,8 @@ def _decoded(image: Image.Image) -> Image.Image:
         image = _eight_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB")
+    image.load()
+    image = image if image.mode == "RGB" else image.convert("RGB")
     image.info.clear()  # or a later step would apply the orientation again
     return image if turn is None else image.transpose(turn)
 

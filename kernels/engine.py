@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 from rmtui.bundle import MODEL, PROJECTOR, Bundle
 from rmtui.errors import AllocationError
@@ -32,7 +33,7 @@ from rmtui.kernels.requests import (
 )
 from rmtui.kernels.schedule import Evaluate, Limits, schedule
 from rmtui.kernels.tile_cache import TileCache
-from rmtui.kernels.tile_feed import BadTileError, TileFeed
+from rmtui.kernels.tile_feed import BadTileError, EarlyPixels, TileFeed
 from rmtui.kernels.traversal import Traversal
 from rmtui.kernels.vision import Vision, engine_versions, needs_whole_tiles
 from rmtui.kernels.worker import bequeath
@@ -77,6 +78,7 @@ class Engine:
         maker = f"{self.versions} on {device.kind}"
         self.tile_cache = TileCache(cache, bundle, maker) if cache and reuse else None
         self.vision = Vision(bundle, device, self._load_projector)
+        self._early = EarlyPixels()
         self._placed = Fit(0, 0)
         self._untold: list[str] = []
         self._model: LanguageModel | None = None
@@ -120,6 +122,13 @@ class Engine:
         for index, request in enumerate(requests):
             kinds.setdefault(request.hidden, {})[index] = request
         return list(kinds.values())
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        """These will be run next. Any thread may call this."""
+        if self.device.is_gpu:
+            tiles = dict.fromkeys(u for r in requests for u in r.units if isinstance(u, Tile))
+            first, cache = islice(tiles, GPU_WAVE[1]), self.tile_cache
+            self._early.start((t for t in first if not (cache and cache.has(t))), GPU_WAVE[0])
 
     def run(self, requests: Sequence[Request]) -> Iterator[Event]:
         """Yields each request's output as it completes."""
@@ -240,7 +249,8 @@ class Engine:
         tiles = [node.tile for node in nodes if node.tile]
         stops = frozenset(self.bundle.manifest.stop_tokens)
         ahead = GPU_WAVE[0] if self.device.is_gpu else 0
-        with closing(TileFeed(tiles, self.vision, self.tile_cache, self.counters, ahead)) as feed:
+        feed = TileFeed(tiles, self.vision, self.tile_cache, self.counters, self._early, ahead)
+        with closing(feed):
             context = self._context_for(model, need, fit, limits.sequences)
             traversal = Traversal(context, feed, requests, stops, self.counters)
             for index, output in traversal.follow(steps):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 Floats = NDArray[np.float32]
+
+_timing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -100,12 +103,23 @@ class Counters:
     tokens_generated: int = 0
     engine_seconds: float = 0.0
 
+    def __post_init__(self) -> None:
+        self._calls, self._since = 0, 0.0
+
     @contextmanager
     def timing(self) -> Iterator[None]:
-        """Around a call into an engine."""
-        start = time.perf_counter()
-        yield
-        self.engine_seconds += time.perf_counter() - start
+        """Around a call into an engine. Time in which two calls overlap counts once."""
+        self._count_calls(1)
+        try:
+            yield
+        finally:
+            self._count_calls(-1)
+
+    def _count_calls(self, change: int) -> None:
+        with _timing:
+            now = time.perf_counter()
+            self.engine_seconds += now - self._since if self._calls else 0
+            self._calls, self._since = self._calls + change, now
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Hands a tree's tiles to the language model: from the disk cache, or through the vision tower."""
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from PIL.Image import Image
@@ -25,11 +26,36 @@ class BadTileError(Exception):
         self.tile, self.problem = tile, problem
 
 
+class EarlyPixels:
+    """Decodes the first images of a batch that is still to come."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "early-pixels")
+        self._jobs: dict[Tile, Future[Image]] = {}
+        self._batches: deque[list[Tile]] = deque()
+
+    def start(self, tiles: Iterable[Tile], tokens: int) -> None:
+        """For as many of `tiles` as make up `tokens`."""
+        self._batches.append(started := [])
+        for tile in tiles:
+            if (tokens := tokens - tile.n_tokens) < 0:
+                break
+            self._jobs[tile] = self._thread.submit(tile.pixels)
+            started.append(tile)
+        for unused in self._batches.popleft() if len(self._batches) > 2 else ():
+            self._jobs.pop(unused, None)
+
+    def pixels(self, tile: Tile) -> Image:
+        job = self._jobs.pop(tile, None)
+        return job.result() if job and not job.cancel() else tile.pixels()
+
+
 class TileFeed:
     """`tiles` are in the order of their use.
 
-    While the engines work, the next are made ready, up to `ahead` tokens of them but at least one,
-    and the last are written to the cache.
+    On a CPU, the next tile's pixels are made ready while the engines work. For a GPU, `ahead` is
+    the tokens' worth of tiles that are made ready, and the tower has a thread of its own. The
+    device then has the tower's work while the language model's batch is laid out, and vice versa.
     """
 
     def __init__(
@@ -38,37 +64,38 @@ class TileFeed:
         vision: Vision,
         cache: TileCache | None,
         counters: Counters,
+        early: EarlyPixels,
         ahead: int = 0,
     ) -> None:
-        self._vision, self._cache, self._counters = vision, cache, counters
+        self._vision, self._cache, self._counters, self._early = vision, cache, counters, early
         self.inline = vision.inline
         # A tile that stands after different prefixes is encoded once, and kept until its last use.
         self._uses = Counter(tiles)
         self._kept: dict[Tile, Encoded] = {}
         self._coming, self._room = deque(self._uses), ahead
-        self._fetching: dict[Tile, Future[Encoded | Prepared | Image]] = {}
+        self._under_way: dict[Tile, Callable[[], Encoded]] = {}
         self._helpers = ThreadPoolExecutor(helper_count() if ahead else 1, "tiles")
+        self._tower = ThreadPoolExecutor(1, "tower") if ahead else None
         self._writer = ThreadPoolExecutor(1, "tile-cache")
         self._writes: deque[Future[None]] = deque()
         self._fetch_more()
 
     def _fetch_more(self) -> None:
-        while self._coming and (not self._fetching or self._coming[0].n_tokens <= self._room):
+        while self._coming and (not self._under_way or self._coming[0].n_tokens <= self._room):
             tile = self._coming.popleft()
             self._room -= tile.n_tokens
-            self._fetching[tile] = self._helpers.submit(self._fetch, tile)
+            encode = partial(self._encode, tile, self._helpers.submit(self._fetch, tile))
+            self._under_way[tile] = self._tower.submit(encode).result if self._tower else encode
 
     def _fetch(self, tile: Tile) -> Encoded | Prepared | Image:
-        return (self._cache and self._cache.get(tile)) or self._vision.prepare(tile.pixels())
-
-    def _encode(self, tile: Tile) -> Encoded:
-        fetching = self._fetching.pop(tile)
-        self._room += tile.n_tokens
+        kept = self._cache.get(tile) if self._cache else None
         try:
-            ready = fetching.result()
+            return kept or self._vision.prepare(self._early.pixels(tile))
         except InputError as error:
             raise BadTileError(tile, str(error)) from error
-        self._fetch_more()
+
+    def _encode(self, tile: Tile, fetching: Future[Encoded | Prepared | Image]) -> Encoded:
+        ready = fetching.result()
         if isinstance(ready, Encoded):
             self._counters.images_cached += 1
             return ready
@@ -84,8 +111,14 @@ class TileFeed:
                 self._writes.popleft().result()
         return encoded
 
+    def _next(self, tile: Tile) -> Encoded:
+        encoded = self._under_way.pop(tile)
+        self._room += tile.n_tokens
+        self._fetch_more()
+        return encoded()
+
     def take(self, tile: Tile) -> Encoded:
-        encoded = self._kept.pop(tile, None) or self._encode(tile)
+        encoded = self._kept.pop(tile, None) or self._next(tile)
         self._uses[tile] -= 1
         if self._uses[tile]:
             self._kept[tile] = encoded
@@ -98,5 +131,6 @@ class TileFeed:
             return self._vision.decode(context, encoded, position, sequence)
 
     def close(self) -> None:
-        self._helpers.shutdown(cancel_futures=True)
+        for threads in filter(None, (self._tower, self._helpers)):
+            threads.shutdown(cancel_futures=True)
         self._writer.shutdown()

@@ -1,5 +1,6 @@
 """A bundle's vision tower, on whichever engine is the faster for it."""
 
+import threading
 from collections.abc import Callable
 from importlib import metadata
 from typing import TYPE_CHECKING
@@ -43,13 +44,15 @@ class Vision:
         self._onnx = prefers_onnx(bundle, device)
         self._tower: OnnxTower | None = None
         self._projector: Projector | None = None
+        self._loading = threading.Lock()
         self.inline = (bundle.manifest.vision or {}).get("layout") == "idefics3"
         """A tile's rows are causal and take a position each, so they can share text's batches."""
 
     def projector(self) -> Projector:
-        if self._projector is None:
-            self._projector = self._load_projector()
-        return self._projector
+        with self._loading:
+            if self._projector is None:
+                self._projector = self._load_projector()
+            return self._projector
 
     def load(self) -> None:
         if self._onnx and self._tower is None:

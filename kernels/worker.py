@@ -60,6 +60,8 @@ class Worker:
                 # NumPy's idle threads would spin on the cores that the engines need.
                 "OPENBLAS_NUM_THREADS": "1",
                 "TOKENIZERS_PARALLELISM": "false",
+                # Pillow would ask the system for fresh pages for each photo.
+                "PILLOW_BLOCKS_MAX": "4",
                 # An abort would start a debugger, whose output buries the reason.
                 "GGML_NO_BACKTRACE": "1",
             },

@@ -94,6 +94,9 @@ class CausalScorer(PlannedScorer[Request, Output]):
     def run(self, requests: Sequence[Request]) -> Iterator[CausalEvent]:
         return outputs_of(self.engine, requests)
 
+    def expect(self, requests: Sequence[Request]) -> None:
+        self.engine.expect(requests)
+
     def count(self, requests: Sequence[Request]) -> None:
         self._forecast.add(requests)
 

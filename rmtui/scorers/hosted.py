@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from rmtui.bundle import Bundle
 from rmtui.errors import EngineError
 from rmtui.events import Note
 from rmtui.items import Item, Result
@@ -140,11 +142,17 @@ class HostedScorer:
 
 
 @contextmanager
-def open_hosted(spec: ScorerSpec) -> Iterator[HostedScorer]:
+def open_hosted(
+    spec: ScorerSpec, build: Callable[[Setup], object] = build_scorer
+) -> Iterator[HostedScorer]:
     setup = settle(spec)
-    for bundle in filter(None, (setup.bundle, setup.reference)):
-        bundle.check()
-    with closing(HostedScorer(setup)) as scorer:
+    with ExitStack() as opened:
+        with ThreadPoolExecutor(1) as hashing:  # while the worker starts
+            checks = hashing.map(Bundle.check, filter(None, (setup.bundle, setup.reference)))
+            try:
+                scorer = opened.enter_context(closing(HostedScorer(setup, build)))
+            finally:
+                list(checks)  # a changed file also explains a worker that did not start
         yield scorer
 
 

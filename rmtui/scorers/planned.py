@@ -75,6 +75,9 @@ class PlannedScorer(ABC, Generic[Ask, Answer]):
     def forecast(self) -> Outlook:
         """What all that was counted would take."""
 
+    def expect(self, requests: Sequence[Ask]) -> None:
+        """`run` will be given these next, and may now be at work on others."""
+
     def describe(self) -> About:
         return self.about
 
@@ -105,7 +108,12 @@ class PlannedScorer(ABC, Generic[Ask, Answer]):
     def foresee(self, method: str, arguments: Sequence[Any]) -> None:
         """The worker tells of a call that waits its turn."""
         if method == "score" and self.plans_ahead:
-            self._foreseen[id(arguments[0])] = self._planning.submit(self._plan_all, arguments[0])
+            self._foreseen[id(arguments[0])] = self._planning.submit(self._look_ahead, arguments[0])
+
+    def _look_ahead(self, items: Sequence[Item]) -> tuple[list[Plan[Ask, Answer]], list[Result]]:
+        plans, refused = self._plan_all(items)
+        self.expect([request for plan in plans for request in plan.requests])
+        return plans, refused
 
     def score(self, items: Sequence[Item]) -> Iterator[Finished | Note]:
         foreseen = self._foreseen.pop(id(items), None)
