@@ -22,7 +22,7 @@ from PIL import Image
 from rmtui.bench.sentences import prose
 from rmtui.data.reading import load_dataset
 from rmtui.evaluation import evaluate
-from rmtui.scorers.hosted import build_scorer, open_hosted
+from rmtui.scorers.hosted import build_scorer, opening_scorer
 from rmtui.scorers.spec import ScorerSpec, Setup
 from rmtui.store.database import Store
 
@@ -91,8 +91,9 @@ def main(bundle: str, folder: Path, count: int) -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ["RMTUI_HOME"] = home
         start = time.perf_counter()
-        dataset = load_dataset([data], image_folder=Path(home))
-        with open_hosted(ScorerSpec(bundle, "judge", image_size=512), waiting_scorer) as scorer:
+        with opening_scorer(ScorerSpec(bundle, "judge", image_size=512), waiting_scorer) as opening:
+            dataset = load_dataset([data], image_folder=Path(home))
+            scorer: Any = opening.result()
             list(evaluate(Store(Path(home, "results.duckdb")), dataset, scorer))
             seconds, busy = time.perf_counter() - start, scorer.call("waited")
     print(f"{count:,} photos in {seconds:.1f} s. The engine was busy for {busy / seconds:.1%}.")

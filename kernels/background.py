@@ -1,16 +1,30 @@
-"""Lets an iterator run ahead of its reader, in another thread."""
+"""Threads for the work around an engine."""
 
+import os
 import queue
+import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
+def helpers(count: int, name: str, niceness: int) -> ThreadPoolExecutor:
+    """They give way to the threads that call an engine, on Linux, where threads have priorities."""
+
+    def give_way() -> None:
+        if sys.platform == "linux":
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), niceness)
+
+    return ThreadPoolExecutor(count, name, give_way)
+
+
 def run_ahead(thread: Executor, values: Iterator[T]) -> Iterator[T]:
-    """Yields the same values, and raises the same errors."""
+    """Yields the same values and raises the same errors, but `values` waits for no reader."""
     ready: queue.SimpleQueue[tuple[T] | None] = queue.SimpleQueue()
     unwanted = threading.Event()
 

@@ -9,6 +9,7 @@ import numpy as np
 from PIL.Image import Image
 
 from rmtui.errors import InputError
+from rmtui.kernels.background import helpers
 from rmtui.kernels.devices import helper_count
 from rmtui.kernels.language_model import Context
 from rmtui.kernels.projector import Encoded, Prepared
@@ -17,6 +18,8 @@ from rmtui.kernels.tile_cache import TileCache
 from rmtui.kernels.vision import Vision
 
 _MOST_UNWRITTEN = 32
+
+Fetched = Encoded | Prepared | Image
 
 
 class BadTileError(Exception):
@@ -30,7 +33,7 @@ class EarlyPixels:
     """Decodes the first images of a batch that is still to come."""
 
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "early-pixels")
+        self._thread = helpers(1, "early-pixels", niceness=10)
         self._jobs: dict[Tile, Future[Image]] = {}
         self._batches: deque[list[Tile]] = deque()
 
@@ -73,10 +76,10 @@ class TileFeed:
         self._uses = Counter(tiles)
         self._kept: dict[Tile, Encoded] = {}
         self._coming, self._room = deque(self._uses), ahead
-        self._under_way: dict[Tile, Callable[[], Encoded]] = {}
-        self._helpers = ThreadPoolExecutor(helper_count() if ahead else 1, "tiles")
+        self._under_way: dict[Tile, tuple[Future[Fetched], Callable[[], Encoded]]] = {}
+        self._helpers = helpers(helper_count() if ahead else 1, "tiles", niceness=5)
         self._tower = ThreadPoolExecutor(1, "tower") if ahead else None
-        self._writer = ThreadPoolExecutor(1, "tile-cache")
+        self._writer = helpers(1, "tile-cache", niceness=5)
         self._writes: deque[Future[None]] = deque()
         self._fetch_more()
 
@@ -84,24 +87,35 @@ class TileFeed:
         while self._coming and (not self._under_way or self._coming[0].n_tokens <= self._room):
             tile = self._coming.popleft()
             self._room -= tile.n_tokens
-            encode = partial(self._encode, tile, self._helpers.submit(self._fetch, tile))
-            self._under_way[tile] = self._tower.submit(encode).result if self._tower else encode
+            fetching = self._helpers.submit(self._fetch, tile)
+            encode = partial(self._encode, tile, fetching)
+            encoded = self._tower.submit(encode).result if self._tower else encode
+            self._under_way[tile] = fetching, encoded
 
-    def _fetch(self, tile: Tile) -> Encoded | Prepared | Image:
+    def _fetch(self, tile: Tile) -> Fetched:
         kept = self._cache.get(tile) if self._cache else None
         try:
             return kept or self._vision.prepare(self._early.pixels(tile))
         except InputError as error:
             raise BadTileError(tile, str(error)) from error
 
-    def _encode(self, tile: Tile, fetching: Future[Encoded | Prepared | Image]) -> Encoded:
+    def _encode(self, tile: Tile, fetching: Future[Fetched]) -> Encoded:
+        """All else is left to `_next`, so that the tower goes straight on."""
         ready = fetching.result()
         if isinstance(ready, Encoded):
-            self._counters.images_cached += 1
             return ready
         self._vision.load()
         with self._counters.timing():
-            encoded = self._vision.encode(tile, ready)
+            return self._vision.encode(tile, ready)
+
+    def _next(self, tile: Tile) -> Encoded:
+        fetching, encode = self._under_way.pop(tile)
+        self._room += tile.n_tokens
+        self._fetch_more()
+        encoded = encode()
+        if encoded is fetching.result():
+            self._counters.images_cached += 1
+            return encoded
         if not np.isfinite(encoded.embeddings).all():
             raise BadTileError(tile)
         self._counters.images_encoded += 1
@@ -110,12 +124,6 @@ class TileFeed:
             if len(self._writes) > _MOST_UNWRITTEN:
                 self._writes.popleft().result()
         return encoded
-
-    def _next(self, tile: Tile) -> Encoded:
-        encoded = self._under_way.pop(tile)
-        self._room += tile.n_tokens
-        self._fetch_more()
-        return encoded()
 
     def take(self, tile: Tile) -> Encoded:
         encoded = self._kept.pop(tile, None) or self._next(tile)

@@ -6,6 +6,7 @@ training loop or a notebook that calls rmtui.
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import queue
@@ -190,6 +191,7 @@ class _Server:
             try:
                 if callable(target):
                     self._held = target(*arguments)
+                    gc.freeze()  # searching all that was imported for cycles stalls a GPU
                 else:
                     result = getattr(self._held, target)(*arguments)
                     for value in result if isinstance(result, Iterator) else [result]:

@@ -1,18 +1,15 @@
 """Makes the previews of a run's images in the background, so that the model waits for none."""
 
-import os
-import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future
 
 from rmtui.data.dataset import Entry
 from rmtui.data.images import preview
 from rmtui.errors import StoreBusyError
 from rmtui.events import Progress
+from rmtui.kernels.background import helpers
 from rmtui.selection import groups
 from rmtui.store.database import Connection, Store
 from rmtui.store.items import lacking_previews, save_previews
@@ -24,20 +21,13 @@ _PAUSE = 3.0
 """Seconds before a write that is in no hurry."""
 
 
-def _give_way() -> None:
-    """To the threads that feed the model. Only on Linux has a thread a priority of its own."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
-
-
 class Previews:
     """Those that a killed run did not save are made when it resumes."""
 
     def __init__(self, store: Store, connection: Connection, run_id: str) -> None:
         self._store, self._due = store, time.monotonic()
         self._paths = lacking_previews(connection, run_id)
-        self._threads = ThreadPoolExecutor(_THREADS, "previews", _give_way)
+        self._threads = helpers(_THREADS, "previews", niceness=19)
         self._waiting: deque[tuple[str, str]] = deque()
         self._making: dict[str, Future[bytes | None]] = {}
 

@@ -22,7 +22,10 @@ T = TypeVar("T")
 def run_and_report(
     store: Store, events: Generator[Event, None, None], as_json: bool = False
 ) -> Run:
-    name = follow_resumable(events, "Finished items")
+    return report_on(store, follow_resumable(events, "Finished items"), as_json)
+
+
+def report_on(store: Store, name: str, as_json: bool) -> Run:
     report = build_report(store, name)
     if as_json:
         show_json(report.as_json())

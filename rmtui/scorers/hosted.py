@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -157,9 +157,26 @@ def open_hosted(
 
 
 @contextmanager
-def open_scorer(spec: ScorerSpec) -> Iterator[Scorer]:
+def open_scorer(
+    spec: ScorerSpec, build: Callable[[Setup], object] = build_scorer
+) -> Iterator[Scorer]:
     if spec.model.startswith(PREFIX):
         yield Baseline(spec)
     else:
-        with open_hosted(spec) as scorer:
+        with open_hosted(spec, build) as scorer:
             yield scorer
+
+
+@contextmanager
+def opening_scorer(
+    spec: ScorerSpec, build: Callable[[Setup], object] = build_scorer
+) -> Iterator[Future[Scorer]]:
+    """In the background, so that the data can be read meanwhile."""
+    opened, thread = ExitStack(), ThreadPoolExecutor(1)
+    opening = thread.submit(opened.enter_context, open_scorer(spec, build))
+    try:
+        yield opening
+    finally:
+        # An error in the data is shown at once, however long the model's files take to check.
+        opening.add_done_callback(lambda _: opened.close())
+        thread.shutdown(wait=False)

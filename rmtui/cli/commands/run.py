@@ -81,8 +81,10 @@ def command(
     **scorer: Any,
 ) -> int:
     """Evaluate a reward model on DATA, and print the report. The same command again resumes."""
-    from rmtui.cli.running import exit_code, run_and_report, show_dry_run
+    from rmtui.cli.progress import follow_resumable
+    from rmtui.cli.running import exit_code, report_on, show_dry_run
     from rmtui.evaluation import evaluate
+    from rmtui.scorers.hosted import opening_scorer
     from rmtui.scorers.spec import ScorerSpec
     from rmtui.selection import Selection
 
@@ -91,10 +93,12 @@ def command(
     if precision and shard:
         raise click.UsageError("--precision needs all rows in one run. Leave out --shard.")
     spec = ScorerSpec(reuse=not no_reuse, **scorer)
-    dataset = read_data(data, columns, data_format)
     store, selection = current_store(), Selection(limit, shard, spec.seed, precision)
     if dry_run:
-        show_dry_run(store, dataset, spec, selection, as_json)
+        show_dry_run(store, read_data(data, columns, data_format), spec, selection, as_json)
         return 0
-    events = evaluate(store, dataset, spec, name, selection)
-    return exit_code(run_and_report(store, events, as_json))
+    with opening_scorer(spec) as opening:
+        dataset = read_data(data, columns, data_format)
+        events = evaluate(store, dataset, opening.result(), name, selection)
+        run = follow_resumable(events, "Finished items")
+    return exit_code(report_on(store, run, as_json))
