@@ -18,6 +18,7 @@ from rmtui.evaluation import evaluate
 from rmtui.events import Note
 from rmtui.exporters.staging import seal
 from rmtui.kernels import language_model
+from rmtui.kernels.classifier import Classifier, Tokens
 from rmtui.kernels.crashes import lacks_memory
 from rmtui.kernels.devices import Device
 from rmtui.kernels.disk_cache import DiskCache
@@ -204,3 +205,19 @@ def test_an_image_that_is_cut_short_costs_only_its_items(rmtui, sql, write_rows,
     rmtui("run", data, "--model", tiny_bundle, "--name", "r")
     assert sql(STATUSES) == [{"s": ["ok", "failed", "ok", "failed"]}]
     assert "1.png cannot be read" in sql("SELECT detail FROM outcomes WHERE row = 1")[0]["detail"]
+
+
+def test_a_classifier_that_runs_out_takes_smaller_batches():
+    class Card:
+        device = Device("cuda")
+
+        def run(self, inputs):
+            if inputs["input_ids"].size > 10:
+                raise AllocationError("Failed to allocate memory for requested buffer of size 9")
+            return inputs["input_ids"][:, :1]
+
+    classifier = Classifier(Card(), pad=0)
+    sequences = [Tokens((n, 1, 2, 3), (0,) * 4) for n in range(9)]
+    assert dict(classifier.run(sequences)) == {n: (n,) for n in range(9)}
+    with pytest.raises(AllocationError, match="--max-tokens"):
+        list(classifier.run([Tokens((1,) * 11, (0,) * 11)]))

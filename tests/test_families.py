@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gguf import GGUFReader
 from PIL import Image as Pixels
 from safetensors.numpy import save_file
 
@@ -12,8 +13,10 @@ pytest.importorskip("torch")
 from tiny_families import FAMILIES, WINDOW, write_checkpoint
 from tiny_hybrid import WIDTH, write_hybrid
 
+from rmtui.errors import InputError
 from rmtui.exporters.export import export
 from rmtui.exporters.options import ExportOptions
+from rmtui.exporters.random_model import SIZES, Stack, write_random_checkpoint
 from rmtui.items import Image, Item, Message
 from rmtui.kernels.prefix_tree import common_length
 from rmtui.kernels.worker import Worker
@@ -146,3 +149,21 @@ def test_an_adopted_vision_gguf_gets_its_familys_layout(tmp_path, pictures):
     adopted = export(own.path("model.gguf"), tmp_path / "adopted", options)
     item = replace(make_items(pictures)[4], responses=(("Red.",), ("Blue.",)))
     check_against_source(source, ScorerSpec(str(adopted.folder), "implicit"), [item])
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if FAMILIES[name].image])
+def test_bf16(name, tmp_path, pictures):
+    source = write_checkpoint(tmp_path / "source", FAMILIES[name])
+    bundle = export(source, tmp_path / "bundle", ExportOptions(quant="bf16"))
+    for file in ("model.gguf", "projector.gguf"):
+        types = {tensor.tensor_type.name for tensor in GGUFReader(bundle.path(file)).tensors}
+        assert types == {"BF16", "F32"}
+    spec, items = ScorerSpec(str(bundle.folder), "rating"), make_items(pictures)[2:3]
+    expected = SourceScorer(Origin(source), settle(spec)).score(items)
+    assert scores(by_bundle(spec, items)[0]) == pytest.approx(scores(list(expected)), abs=0.08)
+
+
+def test_a_tower_that_llama_cpp_would_misread_is_refused(tmp_path):
+    square = replace(SIZES["tiny"], tower=Stack(2, 32, 32, 2))
+    with pytest.raises(InputError, match="intermediate_size equals"):
+        export(write_random_checkpoint(tmp_path / "source", size=square), tmp_path / "bundle")
