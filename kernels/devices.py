@@ -58,15 +58,19 @@ class Device:
 CPU = Device("cpu")
 
 
+def not_a_device(asked: str) -> InputError:
+    return InputError(
+        f"{asked!r} is not a device. Give auto, cpu, {', '.join(GPU_KINDS)}, or one of several "
+        "cards, such as vulkan:1. `rmtui doctor` lists them."
+    )
+
+
 def parse_device(asked: str) -> tuple[str, int | None]:
     """The kind, or auto, and the number if there is one."""
-    found = re.fullmatch(rf"(auto|cpu)|({'|'.join(GPU_KINDS)})(?::([0-9]{{1,4}}))?", asked.lower())
-    if not found:
-        raise InputError(
-            f"{asked!r} is not a device. Give auto, cpu, {', '.join(GPU_KINDS)}, or one of "
-            "several cards, such as vulkan:1. `rmtui doctor` lists them."
-        )
-    return found[1] or found[2], int(found[3]) if found[3] else None
+    found = re.fullmatch(r"([a-z]+)(?::([0-9]{1,4}))?", asked.lower())
+    if not found or (found[2] and found[1] in ("auto", "cpu")):
+        raise not_a_device(asked)
+    return found[1], int(found[2]) if found[2] else None
 
 
 def install_command(kind: str) -> str:
@@ -118,6 +122,8 @@ def choose_device(
             return gpu, f"Device: {gpu}, as asked.{slow}"
     if of_kind:
         raise InputError(f"There is no --device {asked}. Choose from: {listed(of_kind)}.")
+    if kind not in _NEEDS:
+        raise not_a_device(asked)
     raise InputError(
         " ".join([f"--device {asked} was asked for, but llama.cpp finds none.", *reasons])
         + f" It needs {_NEEDS[kind]}, and a build for it:\n  {install_command(kind)}\n"

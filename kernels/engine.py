@@ -223,10 +223,12 @@ class Engine:
         if warning := self.placement.warning(need, fit):
             yield warning
         model = self._model or self._load(fit)
-        if model.gpu_layers < self._placed.gpu_layers:
+        # A file may end in layers for drafting tokens, which are never run.
+        asked = self._placed.gpu_layers - (self.placement.shape.layers - model.layers)
+        if model.gpu_layers < asked:
             yield (
                 f"llama.cpp put {model.gpu_layers} layers on {self.device}, where "
-                f"{self._placed.gpu_layers} were asked for. The rest run on the CPU."
+                f"{asked} were asked for. The rest run on the CPU."
             )
         return model
 

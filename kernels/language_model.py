@@ -62,6 +62,7 @@ class LanguageModel:
         except EngineError:
             self.close()
             raise
+        self.layers: int = 0 if vocabulary_only else llama.llama_model_n_layer(self.handle)
         self.vocabulary = llama.llama_model_get_vocab(self.handle)
         self.n_vocabulary: int = llama.llama_vocab_n_tokens(self.vocabulary)
 

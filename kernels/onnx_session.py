@@ -39,7 +39,7 @@ class Session:
 
     def __init__(self, model: Path | bytes, asked: str = "cpu", threads: int | None = None) -> None:
         asked, card = parse_device(asked)
-        if asked in ("metal", "vulkan"):
+        if asked not in ("auto", "cpu", "cuda"):
             raise InputError(
                 f"ONNX models have no {asked.title()} path. Run this one with --device cpu or cuda."
             )

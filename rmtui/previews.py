@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from rmtui.data.dataset import Entry
 from rmtui.data.images import preview
 from rmtui.errors import StoreBusyError
-from rmtui.events import Progress
+from rmtui.events import Note, Progress
 from rmtui.kernels.background import helpers
 from rmtui.selection import groups
 from rmtui.store.database import Connection, Store
@@ -27,7 +27,7 @@ class Previews:
     def __init__(self, store: Store, connection: Connection, run_id: str) -> None:
         self._store, self._due = store, time.monotonic()
         self._paths = lacking_previews(connection, run_id)
-        self._threads = helpers(_THREADS, "previews", niceness=19)
+        self._threads = helpers(_THREADS, "previews", niceness=10)
         self._waiting: deque[tuple[str, str]] = deque()
         self._making: dict[str, Future[bytes | None]] = {}
 
@@ -64,9 +64,9 @@ class Previews:
             except StoreBusyError:
                 self._due = time.monotonic() + _PAUSE
 
-    def finish(self) -> Iterator[Progress]:
+    def finish(self) -> Iterator[Progress | Note]:
         """Makes the rest. The last of them are left for `save`."""
-        total = len(self._waiting) + len(self._making)
+        total, told = len(self._waiting) + len(self._making), False
         while True:
             for job in self._making.values():
                 job.result()
@@ -76,6 +76,9 @@ class Previews:
             try:
                 self._write()
             except StoreBusyError:
+                if not told:
+                    told = True
+                    yield Note("Another program holds the store. The run waits for it.", True)
                 time.sleep(_PAUSE)
         if total > _PER_WRITE:
             yield Progress("Previews", total, total)

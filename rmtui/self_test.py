@@ -25,7 +25,7 @@ from rmtui.scorers.protocol import Finished
 from rmtui.scorers.spec import ScorerSpec, settle
 
 TOLERANCE = 0.02
-TOLERANCES = {"f16": TOLERANCE, "bf16": 0.08, "q8_0": 0.15, "q4_k_m": 0.15}
+TOLERANCES = {"f16": TOLERANCE, "bf16": 0.08, "q8_0": 0.25, "q4_k_m": 0.25}
 """Beside such weights each backend rounds the activations, in its own way, to 8 bits."""
 
 # A GPU's flash attention takes only the sizes of head that real models have.

@@ -36,6 +36,7 @@ SOFTWARE = Device("vulkan", 0, "llvmpipe", 2 * GB, "software")
         ("vulkan:0", [CPU, INTEGRATED, DISCRETE], INTEGRATED, "as asked"),
         ("cuda", [CPU, CUDA], CUDA, "as asked"),
         ("metal", [METAL, CPU], METAL, "as asked"),
+        ("rocm", [CPU, Device("rocm")], Device("rocm"), "as asked"),
         ("cpu", [CUDA, CPU], CPU, "as asked"),
     ],
 )

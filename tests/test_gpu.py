@@ -23,10 +23,11 @@ from rmtui.exporters.options import ExportOptions
 from rmtui.items import Image, Item, Message
 from rmtui.kernels.worker import Worker
 from rmtui.scorers.spec import ScorerSpec
-from rmtui.self_test import TOLERANCE, TOLERANCES
 
 DEVICE = os.environ.get("RMTUI_TEST_DEVICE", "vulkan")
 WIDTH = 256
+TOLERANCE = 0.02
+TOLERANCES = {"bf16": 0.08, "q8_0": 0.15, "q4_k_m": 0.15}
 RESPONSES = [("The quick ones jump over 12 lazy dogs, and the owl says yes.",), ("No, never!",)]
 VISION = [name for name, family in FAMILIES.items() if family.image]
 

@@ -37,9 +37,10 @@ class _Device(click.Choice[str]):
         from rmtui.kernels.devices import parse_device
 
         try:
-            parse_device(value)
+            kind, _ = parse_device(value)
         except InputError as error:
             self.fail(str(error), param, ctx)
+        super().convert(kind, param, ctx)
         return value.lower()
 
 
