@@ -21,7 +21,7 @@ def _show_software_device() -> None:
     """ggml hides one, and cannot be told otherwise once it has started."""
     if all(device.software for device in vulkan_devices()):
         os.environ.setdefault("GGML_VK_VISIBLE_DEVICES", "0")
-        # lavapipe offers both, and llama.cpp's shaders for them fail on it.
+        # A CPU can only imitate both, and lavapipe is tested without them.
         os.environ.setdefault("GGML_VK_DISABLE_F16", "1")
         os.environ.setdefault("GGML_VK_DISABLE_COOPMAT", "1")
 

@@ -1,9 +1,11 @@
 """The work that goes on beside the engine. `benchmarks/feeding.py` measures what it saves."""
 
 import hashlib
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import faulty_engines as faulty
@@ -82,6 +84,18 @@ def test_a_batch_that_was_expected_may_be_replaced(dataset, tiny_bundle):
         scorer.expect([dataset[1]])
         events = [*scorer.score([dataset[0]]), *scorer.score([dataset[2]])]
     assert [r.row for e in events if isinstance(e, Finished) for r in e.results] == [0, 2]
+
+
+def test_a_death_in_the_next_batch_blames_nothing_in_this_one(dataset, tiny_bundle):
+    class Deadly:
+        def __reduce__(self):
+            return os.abort, ()
+
+    with open_hosted(ScorerSpec(str(tiny_bundle))) as scorer:
+        scorer.expect(deadly := [replace(dataset[1], extra=Deadly())])
+        events = [*scorer.score([dataset[0]]), *scorer.score(deadly)]
+    results = [r for e in events if isinstance(e, Finished) for r in e.results]
+    assert [result.status for result in results] == ["ok", "failed"]
 
 
 def test_logits_reduced_in_other_threads_are_the_same(tiny_bundle, monkeypatch):

@@ -107,13 +107,17 @@ class HostedScorer:
                         del left[result.row]
                 yield event
         except WorkerDiedError as death:
+            # The next batch was being prepared too, so an item that is left may be innocent.
+            alone = len(left) == 1 and not self._sent_ahead
             self.close()
-            yield from self._recover(list(left.values()), death)
+            yield from self._recover(list(left.values()), death, alone=alone)
         except BaseException:
             self.close()  # it may be in the middle of a reply
             raise
 
-    def _recover(self, items: list[Item], death: WorkerDiedError) -> Iterator[Finished | Note]:
+    def _recover(
+        self, items: list[Item], death: WorkerDiedError, *, alone: bool
+    ) -> Iterator[Finished | Note]:
         retreat: Retreat | None = death.will if death.lacked_memory else None
         if retreat and retreat.setbacks:
             self.setup = replace(self.setup, setbacks=retreat.setbacks)
@@ -121,10 +125,10 @@ class HostedScorer:
             yield from self.score(items)
         elif retreat and retreat.gpu:
             raise out_of_memory(death, gpu=True)
-        elif len(items) > 1:
+        elif items and not alone:
             yield Note(f"{death} Starting it again.", warning=True)
-            yield from self.score(items[: len(items) // 2])
-            yield from self.score(items[len(items) // 2 :])
+            for half in filter(None, (items[: len(items) // 2], items[len(items) // 2 :])):
+                yield from self.score(half)
         elif items:
             yield Finished([Result(items[0].row, "failed", detail=str(death))])
             self._deaths += 1
