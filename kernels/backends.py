@@ -3,10 +3,8 @@
 import ctypes
 import os
 from collections import Counter
-from contextlib import suppress
 from functools import cache
 
-from rmtui.errors import EngineError
 from rmtui.kernels import native
 from rmtui.kernels.devices import GPU_KINDS, Device, Make, choose_device, parse_device
 from rmtui.kernels.drivers import likely_gpu, vulkan_devices
@@ -19,11 +17,10 @@ _POINTER, _TEXT, _SIZE = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
 
 def _show_software_device() -> None:
     """ggml hides one, and cannot be told otherwise once it has started."""
-    if all(device.software for device in vulkan_devices()):
-        os.environ.setdefault("GGML_VK_VISIBLE_DEVICES", "0")
-        # A CPU can only imitate both, and lavapipe is tested without them.
-        os.environ.setdefault("GGML_VK_DISABLE_F16", "1")
-        os.environ.setdefault("GGML_VK_DISABLE_COOPMAT", "1")
+    os.environ.setdefault("GGML_VK_VISIBLE_DEVICES", "0")
+    # A CPU can only imitate both, and lavapipe is tested without them.
+    os.environ.setdefault("GGML_VK_DISABLE_F16", "1")
+    os.environ.setdefault("GGML_VK_DISABLE_COOPMAT", "1")
 
 
 @cache
@@ -32,10 +29,11 @@ def _load(kind: str) -> str | None:
     if not (native.MODULAR and (files := native.modules(kind))):
         return None
     if kind == "vulkan":
-        try:
+        devices, problem = vulkan_devices()
+        if problem:
+            return problem
+        if all(device.software for device in devices):
             _show_software_device()
-        except EngineError as error:
-            return str(error)
     loaded = native.load_module(files[0])
     reason = native.take_errors().rpartition(f"{files[0].name}: ")[2].rstrip(".")
     if loaded and not reason:
@@ -65,9 +63,8 @@ def _type(handle: int) -> int:
 
 
 def _make(kind: str, handle: int, description: str) -> Make:
-    with suppress(EngineError):
-        if kind == "vulkan" and (description, True) in vulkan_devices():
-            return "software"
+    if kind == "vulkan" and (description, True) in vulkan_devices()[0]:
+        return "software"
     # ggml calls every Metal device a GPU, though Apple's own share the machine's memory.
     shared = _type(handle) == _INTEGRATED_GPU or (kind == "metal" and "Apple" in description)
     return "integrated" if shared else "discrete"

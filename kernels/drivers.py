@@ -9,8 +9,6 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from rmtui.errors import EngineError
-
 _LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
     sys.platform, "libvulkan.so.1"
 )
@@ -36,16 +34,9 @@ class _Properties(ctypes.Structure):
     )
 
 
-def vulkan_devices() -> list[VulkanDevice]:
-    """In Vulkan's own order. ggml cannot say which of them are software."""
-    found, problem = _ask_vulkan()
-    if problem:
-        raise EngineError(problem)
-    return found
-
-
 @cache
-def _ask_vulkan() -> tuple[list[VulkanDevice], str | None]:
+def vulkan_devices() -> tuple[list[VulkanDevice], str | None]:
+    """In Vulkan's own order, and why if there is none. ggml cannot say which are software."""
     try:
         vulkan = ctypes.CDLL(_LOADER)
     except OSError:
@@ -69,7 +60,7 @@ def likely_gpu() -> str | None:
         return "metal"
     if shutil.which("nvidia-smi"):
         return "cuda"
-    return "vulkan" if any(not device.software for device in _ask_vulkan()[0]) else None
+    return "vulkan" if any(not device.software for device in vulkan_devices()[0]) else None
 
 
 def preload_cuda() -> None:

@@ -49,13 +49,12 @@ def layers_on(model: Any, gpu: int) -> int:
 
     params = llama.llama_context_default_params()
     params.n_ctx = params.n_batch = params.n_ubatch = params.n_threads = 1
-    params.cb_eval = callback = llama.ggml_backend_sched_eval_callback(look)
+    params.cb_eval = llama.ggml_backend_sched_eval_callback(look)
     context = llama.llama_init_from_model(model, params)
     if not context:
         raise native.failure("No context could be made on the GPU")
     token = llama.llama_token(0)
     code = llama.llama_decode(context, llama.llama_batch_get_one(ctypes.byref(token), 1))
     llama.llama_free(context)
-    del callback
     native.check(code, "llama.cpp could not start on the GPU")
     return len(layers)

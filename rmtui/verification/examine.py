@@ -7,6 +7,7 @@ from functools import partial
 from rmtui.bundle import Bundle
 from rmtui.errors import EngineError, InputError
 from rmtui.events import Event, Progress
+from rmtui.exporters.quantise import UNQUANTISED
 from rmtui.items import Item
 from rmtui.kernels.worker import Worker
 from rmtui.scorers.spec import Setup
@@ -15,8 +16,6 @@ from rmtui.verification.differences import head_difference, score_difference, to
 from rmtui.verification.outcome import Outcome
 from rmtui.verification.traces import Reference, Trace
 from rmtui.verification.workers import BundleSide
-
-UNQUANTISED = ("f32", "f16", "bf16")
 
 
 def examine(

@@ -8,7 +8,7 @@ import os
 import random
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any
 from rmtui.bench.models import Bundles, find_checkpoint
 from rmtui.bench.sentences import prose
 from rmtui.bench.workloads import draw_items
+from rmtui.cli.running import follow_to_end
 from rmtui.errors import RmtuiError
 from rmtui.events import Note
 from rmtui.items import Item, Message
@@ -119,19 +120,11 @@ def run_case(case: Case, spec: ScorerSpec, items: Sequence[Item], holder: Worker
     }
 
 
-def finished(steps: Iterator[Note]) -> Any:
-    try:
-        while True:
-            print(next(steps).text, file=sys.stderr)
-    except StopIteration as end:
-        return end.value
-
-
 def main(device: str, size: str, folder: Path) -> None:
     os.environ["RMTUI_IMAGE_CACHE_MB"] = "0"
     folder /= size
     if not (folder / "random" / "tokenizer_config.json").exists():
-        finished(find_checkpoint(None, size, folder))
+        follow_to_end(find_checkpoint(None, size, folder))
     bundles, tiny = Bundles(folder / "random", folder), size == "tiny"
     drawn = draw_items(folder / str(time.time_ns()), None, None, 1 if tiny else 24, 1)
     items = {name: rounds[0] for name, rounds in drawn.items()}
@@ -140,7 +133,7 @@ def main(device: str, size: str, folder: Path) -> None:
     cases = {}
     with Worker(Holder) as holder:
         for name, case in CASES.items():
-            bundle = finished(bundles.get(case.quant))
+            bundle = follow_to_end(bundles.get(case.quant))
             spec = ScorerSpec(str(bundle.folder), device=device, **case.options)
             try:
                 cases[name] = run_case(case, spec, items[case.items], holder)
