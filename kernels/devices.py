@@ -16,8 +16,8 @@ LLAMA_CPP = "llama-cpp-python==0.3.38"
 GPU_KINDS = ("cuda", "metal", "vulkan")
 """On one card, an earlier kind is the faster."""
 
-FLOAT32, ROUNDED = "float32", "rounded"
-"""The kinds of arithmetic: with activations as they are, or rounded as llama.cpp sees fit."""
+FLOAT16, FLOAT32, ROUNDED = ARITHMETICS = ("float16", "float32", "rounded")
+"""Products of float16 inputs with float32 sums, all in float32, or as llama.cpp sees fit."""
 
 _WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
 _NEEDS = {
