@@ -21,6 +21,7 @@ from PIL import Image
 
 from rmtui.bench.workloads import prose
 from rmtui.data.reading import load_dataset
+from rmtui.events import Note
 from rmtui.runs.evaluation import evaluate
 from rmtui.scorers.hosted import build_scorer, opening_scorer
 from rmtui.scorers.spec import ScorerSpec, Setup
@@ -70,11 +71,11 @@ def waiting_scorer(setup: Setup) -> object:
         fill(context, tokens)
 
     stand_ins = [
-        (causal, "open_device", lambda *_: (Device("vulkan"), "")),
+        (causal, "open_proven_device", lambda *_: (Device("vulkan"), [Note("")])),
         (language_model, "gpu_handle", lambda _: None),
         (projector, "gpu_handle", lambda _: None),
         (language_model.Context, "fill", counting),
-        (language_model.Context, "decode", lambda _: wait(sizes.pop() / TOKENS_A_SECOND)),
+        (language_model.Context, "decode", lambda *_, **__: wait(sizes.pop() / TOKENS_A_SECOND)),
         (language_model.Context, "logits", lambda own, _: numbers[: own.model.n_vocabulary]),
         (mtmd, "mtmd_encode_chunk", lambda *_: wait(TILE_SECONDS)),
         (mtmd, "mtmd_get_output_embd", lambda _: numbers.ctypes.data_as(_FLOATS)),

@@ -1,63 +1,94 @@
-"""Keeps llama.cpp from rounding activations, on each backend that can be kept from it.
+"""Keeps llama.cpp from rounding activations to 8 bits, on each backend that can be kept from it.
 
-Left to itself, it rounds them to 8 bits before multiplying by quantised weights. A few very large
-channels then crush the rest of their block, which costs more than 8-bit weights do.
+Left to itself, it does so before multiplying by quantised weights. A few very large channels then
+crush the rest of their block, which costs more than 8-bit weights do.
 """
 
 import os
 from dataclasses import replace
 
+from rmtui.bundle import UNQUANTISED, Bundle
 from rmtui.errors import InputError
 from rmtui.kernels import native
-from rmtui.kernels.devices import FLOAT32, ROUNDED, Device, compile_command
+from rmtui.kernels.devices import FLOAT16, FLOAT32, ROUNDED, Device, compile_command
 
-_VULKAN = dict.fromkeys(
-    (
-        "GGML_VK_DISABLE_INTEGER_DOT_PRODUCT",
-        "GGML_VK_DISABLE_MMVQ",
-        "GGML_VK_DISABLE_F16",
-        "GGML_VK_DISABLE_BFLOAT16",
-        "GGML_VK_DISABLE_COOPMAT",
-        "GGML_VK_DISABLE_COOPMAT2",
-    ),
-    "1",
-)
-_CUDA = {
-    "RMTUI_CUDA_CUBLAS_ONLY": "1",  # tools/engine/build.py teaches ggml this one
-    "GGML_CUDA_DISABLE_FUSION": "1",  # fused products never reach cuBLAS
-    "GGML_CUDA_CUBLAS_COMPUTE_TYPE": "f32",
-    "NVIDIA_TF32_OVERRIDE": "0",
+_NO_INTEGERS = ("INTEGER_DOT_PRODUCT", "MMVQ", "BFLOAT16")
+_VULKAN_WITHOUT = {
+    FLOAT16: _NO_INTEGERS,
+    FLOAT32: (*_NO_INTEGERS, "F16", "COOPMAT", "COOPMAT2"),
+    ROUNDED: (),
 }
+_CUBLAS_TYPE = "GGML_CUDA_CUBLAS_COMPUTE_TYPE"
+_HEADROOM = 256
+"""It takes float16's range to 16 million, and adds at most 0.00001 to an input's error."""
 
 
 def prepare_backends(asked: str | None) -> None:
-    """Before a GPU backend is loaded, which is when it reads its variables."""
-    if asked != ROUNDED:
-        os.environ.update(_VULKAN)
-        if native.OWN_BUILD and native.modules("cuda"):
-            os.environ.update(_CUDA)
+    """Before a GPU backend is loaded, which is when it reads these."""
+    # However small the batch, weights on the host are sent to the GPU and not multiplied there.
+    os.environ["GGML_OP_OFFLOAD_MIN_BATCH"] = "1"
+    if asked != ROUNDED and native.PATCHED and native.modules("cuda"):
+        # Fused products never reach cuBLAS.
+        os.environ.update(GGML_CUDA_DISABLE_FUSION="1", NVIDIA_TF32_OVERRIDE="0")
 
 
-def _has_float32(device: Device) -> bool:
-    return device.kind == "vulkan" or (native.OWN_BUILD and device.kind in ("cpu", "cuda"))
+def prepare_device(device: Device) -> None:
+    """Before a device's first work. Vulkan keeps its first arithmetic until the process ends."""
+    if device.kind == "vulkan":
+        os.environ.update({f"GGML_VK_DISABLE_{n}": "1" for n in _VULKAN_WITHOUT[device.arithmetic]})
+    elif device.kind == "cuda" and device.arithmetic != ROUNDED:
+        os.environ["RMTUI_CUDA_ARITHMETIC"] = device.arithmetic
+
+
+def exact_arithmetics(device: Device) -> tuple[str, ...]:
+    """Those of this engine that leave activations at least 16 bits, the fastest first."""
+    if device.kind in ("cuda", "vulkan") and native.PATCHED:
+        return FLOAT16, FLOAT32
+    return (FLOAT32,) if device.kind == "vulkan" or (native.OWN_BUILD and not device.is_gpu) else ()
 
 
 def uses_own_kernels(device: Device) -> bool:
     """For whatever part of a model the CPU computes beside this device."""
-    return native.OWN_BUILD and device.arithmetic == FLOAT32
+    return native.OWN_BUILD and device.arithmetic != ROUNDED
 
 
 def with_arithmetic(device: Device, asked: str | None) -> Device:
-    if asked == FLOAT32 and not _has_float32(device):
-        raise InputError(f"Float32 arithmetic is needed, or was asked for. {why_rounded(device)}")
-    return replace(device, arithmetic=asked or (FLOAT32 if _has_float32(device) else ROUNDED))
+    offered = (*exact_arithmetics(device), ROUNDED)
+    if asked and asked not in offered:
+        if asked == FLOAT16 and not device.is_gpu:
+            why = "It is for a GPU's tensor cores. Leave out --arithmetic, or name a --device."
+        else:
+            why = why_rounded(device)
+        raise InputError(f"{device} cannot compute in {asked}. {why}")
+    return replace(device, arithmetic=asked or offered[0])
 
 
 def why_rounded(device: Device) -> str:
-    """For a device that has no float32 arithmetic."""
-    if device.kind not in ("cpu", "cuda"):
+    """For a device that lacks one of the exact arithmetics."""
+    if device.kind not in ("cpu", "cuda", "vulkan"):
         return f"llama.cpp rounds activations on {device.kind}, and cannot be told not to."
     return (
-        "This build of llama.cpp rounds activations, which moves a quantised model's scores more "
-        f"than its weights do. Compile one that does not:\n  {compile_command()}"
+        "This build of llama.cpp rounds activations as it sees fit. "
+        f"Compile one that does not:\n  {compile_command()}"
     )
+
+
+def refuse_rounding(bundle: Bundle, device: Device) -> None:
+    """For a device that would round unasked. Metal only rounds to float16."""
+    if bundle.manifest.quant not in UNQUANTISED and device.kind != "metal":
+        raise InputError(
+            f"{bundle.folder} is {bundle.manifest.quant}, and beside such weights {device.kind} "
+            "would round activations to 8 bits, which flips more verdicts than the weights do. "
+            f"{why_rounded(device)}\nOr export with --quant f16. `rmtui run` also takes "
+            "--arithmetic rounded, which accepts the error."
+        )
+
+
+def with_more_range(device: Device) -> Device | None:
+    """For a model whose activations overflow float16. None if the device can do no better."""
+    if device.arithmetic == FLOAT16 and device.headroom == 1:
+        return replace(device, headroom=_HEADROOM)
+    if device.arithmetic == ROUNDED and device.kind == "cuda" and _CUBLAS_TYPE not in os.environ:
+        os.environ[_CUBLAS_TYPE] = "f32"
+        return device
+    return None

@@ -19,8 +19,7 @@ _POINTER, _TEXT, _SIZE = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
 def _show_software_device() -> None:
     """ggml hides one, and cannot be told otherwise once it has started."""
     os.environ.setdefault("GGML_VK_VISIBLE_DEVICES", "0")
-    # A CPU can only imitate both, and lavapipe is tested without them.
-    os.environ.setdefault("GGML_VK_DISABLE_F16", "1")
+    # A CPU can only imitate them, slowly.
     os.environ.setdefault("GGML_VK_DISABLE_COOPMAT", "1")
 
 
@@ -64,7 +63,7 @@ def _type(handle: int) -> int:
 
 
 def _make(kind: str, handle: int, description: str) -> Make:
-    if kind == "vulkan" and (description, True) in vulkan_devices()[0]:
+    if kind == "vulkan" and any(d.software and d.name == description for d in vulkan_devices()[0]):
         return "software"
     # ggml calls every Metal device a GPU, though Apple's own share the machine's memory.
     shared = _type(handle) == _INTEGRATED_GPU or (kind == "metal" and "Apple" in description)

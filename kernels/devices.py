@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
@@ -31,6 +31,17 @@ _MAKES: tuple[Make, ...] = ("discrete", "integrated", "software")
 
 
 @dataclass(frozen=True)
+class Pace:
+    """How fast a GPU is. Until it has been timed, it is taken for a laptop's."""
+
+    flops: float = 25e12
+    overhead: float = 100
+    """What a pass over the weights costs by itself, in tokens."""
+    bus: float = 12e9
+    """Bytes a second from the host."""
+
+
+@dataclass(frozen=True)
 class Device:
     kind: str
     """cpu, one of `GPU_KINDS`, or another GPU backend of llama.cpp."""
@@ -40,6 +51,9 @@ class Device:
     free_bytes: int = 0
     make: Make = "discrete"
     arithmetic: str = FLOAT32
+    headroom: int = 1
+    """What float16 divides a product's inputs by, to keep them in its range."""
+    pace: Pace = field(default_factory=Pace)
 
     @property
     def is_gpu(self) -> bool:

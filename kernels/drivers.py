@@ -19,6 +19,7 @@ _MOST_DEVICES = 64
 class VulkanDevice(NamedTuple):
     name: str
     software: bool
+    driver: int = 0
 
 
 class _InstanceInfo(ctypes.Structure):
@@ -49,7 +50,8 @@ def vulkan_devices() -> tuple[list[VulkanDevice], str | None]:
         for handle in handles[: 0 if failed else count.value]:
             about = _Properties()
             vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), ctypes.byref(about))
-            found.append(VulkanDevice(about.name.decode(errors="replace"), about.type == _CPU_TYPE))
+            name, driver = about.name.decode(errors="replace"), about.versions_and_ids[1]
+            found.append(VulkanDevice(name, about.type == _CPU_TYPE, driver))
         vulkan.vkDestroyInstance(instance, None)
     return found, None if found else "No Vulkan driver finds a device."
 

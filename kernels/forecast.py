@@ -4,10 +4,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rmtui.kernels.advice import FEW_BITS, better_quant, warning
 from rmtui.kernels.engine import Engine
-from rmtui.kernels.memory import Need, estimate
+from rmtui.kernels.memory import Fit, Need, estimate
 from rmtui.kernels.prefix_tree import build_tree
 from rmtui.kernels.requests import Counters, Outlook, Request, Sampling, Tile, count_tokens
+from rmtui.kernels.traversal import count_passes
 
 _TRIAL_TOKENS = 2048
 _TRIAL_WRITERS, _TRIAL_STEPS = 32, 4
@@ -26,7 +28,9 @@ class Forecast:
         engine, work = self._engine, self._work
         for tree in engine.trees(requests):
             root = build_tree(tree)
-            self._needs.append(engine.need(root, tree))
+            self._needs.append(need := engine.need(root, tree))
+            limits = engine.limits(need, engine.fit(need))
+            work.passes += count_passes(root, tree, limits)
             for node in root.walk():
                 work.tokens_generated += node.cells * node.writes
                 work.tokens_evaluated += node.cells * (not node.writes)
@@ -45,15 +49,17 @@ class Forecast:
     def outlook(self) -> Outlook:
         if not self._needs:
             return Outlook(self._work)
-        placement = self._engine.placement
+        engine, placement = self._engine, self._engine.placement
         needs = [n if self._tile else replace(n, tile=0) for n in set(self._needs)]
-        fitted = [(estimate(placement.shape, n, placement.fit(n)), n) for n in needs]
+        fitted = [(estimate(placement.shape, n, engine.fit(n)), n) for n in needs]
         size, need = max(fitted, key=lambda pair: pair[0].host + pair[0].gpu)
-        warning = placement.warning(need, placement.fit(need))
-        work = replace(self._work, engine_seconds=self._seconds())
-        return Outlook(work, size.host, size.gpu, warning)
+        problem = warning(placement, need, fit := engine.fit(need))
+        is_small = engine.device.is_gpu and placement.shape.bits < FEW_BITS
+        advice = better_quant(placement, need) if is_small and not problem else None
+        work = replace(self._work, engine_seconds=self._seconds(need, fit))
+        return Outlook(work, size.host, size.gpu, problem, advice)
 
-    def _seconds(self) -> float:
+    def _seconds(self, need: Need, fit: Fit) -> float:
         """From a short trial of each kind of work."""
         work, typical = self._work, self._typical[len(self._typical) // 2]
         tokens = [unit for unit in typical.units if isinstance(unit, int)]
@@ -65,15 +71,22 @@ class Forecast:
         if typical.hidden:
             text, first = Request(units, hidden=True), Request(units[:8], hidden=True)
         self._time([first])  # reads the weights
+        trial = self._engine.need(build_tree({0: text}), {0: text})
         per_token = statistics.median(self._time([text]) for _ in range(3)) / length
         seconds = per_token * work.tokens_evaluated
+        if self._engine.device.is_gpu:
+            # One request fills no batch, and leaves room for more weights than the run will.
+            planned = self._engine.placement.seconds
+            whole = replace(need, cells=need.cells - need.written, writers=0, written=0)
+            seconds *= planned(whole, fit) / whole.cells
+            seconds /= planned(trial, self._engine.fit(trial)) / trial.cells
         if self._tile:
-            vision, pixels, trial = self._engine.vision, self._tile.pixels(), Counters()
-            vision.load()
+            vision, pixels, tower = self._engine.vision, self._tile.pixels(), Counters()
+            self._engine.load_tower(need)
             vision.encode(self._tile, pixels)
-            with trial.timing():
+            with tower.timing():
                 vision.encode(self._tile, pixels)
-            seconds += trial.engine_seconds * work.images_encoded
+            seconds += tower.engine_seconds * work.images_encoded
         if work.tokens_generated:
             count = _TRIAL_WRITERS if self._engine.reuse else 1
             writer = Request(units, sampling=Sampling(_TRIAL_STEPS + 1, endless=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +13,12 @@ import numpy as np
 
 from rmtui.errors import EngineError
 from rmtui.kernels import native
-from rmtui.kernels.arithmetic import uses_own_kernels
+from rmtui.kernels.arithmetic import prepare_device, uses_own_kernels
 from rmtui.kernels.backends import gpu_handle
 from rmtui.kernels.devices import CPU, Device, thread_count
+from rmtui.kernels.memory import STAGING, Sent
 from rmtui.kernels.native import function, llama
-from rmtui.kernels.offload import layers_on
+from rmtui.kernels.offload import Offload, inspect, overrides
 from rmtui.kernels.requests import Floats
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int32
@@ -31,33 +33,48 @@ class _Row(ctypes.Structure):
 class Token(NamedTuple):
     content: int | Floats
     """An id, or one row of a tile's embeddings."""
-    position: int
+    position: Sequence[int]
+    """One number, or under M-RoPE a row's four."""
     sequences: Sequence[int]
     output: bool
 
 
 class LanguageModel:
-    """`gpu_layers` counts the output layer too. With -1, a GPU takes them all."""
+    """With `pinned`, what is `sent` is read into memory that the GPU copies from faster."""
 
     def __init__(
-        self, path: Path, device: Device, gpu_layers: int = -1, *, vocabulary_only: bool = False
+        self,
+        path: Path,
+        device: Device,
+        sent: Sent | None = None,
+        *,
+        pinned: bool = False,
+        vocabulary_only: bool = False,
     ) -> None:
         self.device = device
+        prepare_device(device)
+        native.compute_as(device)
         gpu = gpu_handle(device)
         # A list that ends at once means no GPU; no list at all would mean every GPU.
         self._devices = (ctypes.c_void_p * 2)(gpu, None)
         params = llama.llama_model_default_params()
         params.devices = ctypes.cast(self._devices, ctypes.c_void_p)
-        params.n_gpu_layers = gpu_layers if gpu else 0
+        params.n_gpu_layers = -1 if gpu else 0
         params.vocab_only = vocabulary_only
-        if uses_own_kernels(device):
-            params.use_extra_bufts = False  # only the rounding kernels read repacked weights
+        if gpu or uses_own_kernels(device):
+            params.use_extra_bufts = False  # only the CPU's rounding kernels read repacked weights
+        if gpu and sent:
+            os.environ["RMTUI_STAGING_BYTES"] = str(STAGING)
+            self._overrides = overrides(sent)
+            params.tensor_buft_overrides = ctypes.cast(self._overrides, ctypes.c_void_p)
+            if pinned:
+                params.load_mode = llama.LLAMA_LOAD_MODE_NONE
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
             raise native.failure(f"llama.cpp could not load {path} on {device}")
         try:
-            self.gpu_layers = layers_on(self.handle, gpu) if gpu else 0
-            if gpu and not self.gpu_layers:
+            self.offload = inspect(self.handle, gpu) if gpu else Offload()
+            if gpu and not self.offload.gpu_products:
                 raise EngineError(
                     f"llama.cpp put no layer of {path} on {device}. "
                     "Run `rmtui doctor --self-test`, or accept the CPU with --device cpu."
@@ -69,10 +86,16 @@ class LanguageModel:
         self.vocabulary = llama.llama_model_get_vocab(self.handle)
         self.n_vocabulary: int = llama.llama_vocab_n_tokens(self.vocabulary)
 
-    @property
+    @cached_property
     def is_recurrent(self) -> bool:
         checks = (llama.llama_model_is_recurrent, llama.llama_model_is_hybrid)
         return any(check(self.handle) for check in checks)
+
+    @cached_property
+    def has_axes(self) -> bool:
+        """M-RoPE: an image's rows are placed by their row and column."""
+        kind = llama.llama_model_rope_type(self.handle)
+        return kind in (llama.LLAMA_ROPE_TYPE_MROPE, llama.LLAMA_ROPE_TYPE_IMROPE)
 
     def metadata(self, key: str) -> str:
         """A single value of the file's header, or nothing."""
@@ -106,8 +129,9 @@ class Context:
 
     A batch gives up to `rows` rows of logits. With none, it gives each sequence's last hidden
     state instead, and the output layer is never computed. A context does only one of the two,
-    because llama.cpp lays out its graphs and buffers anew at each change. `spares` are further
-    sequences for reading states within a batch: asking for every token's would compute its logits.
+    because llama.cpp lays out its graphs and buffers anew at each change.
+
+    With `whole_tiles`, the rows of a tile all see each other, in a batch that is otherwise causal.
     """
 
     def __init__(
@@ -118,18 +142,20 @@ class Context:
         batch: int,
         rows: int,
         watcher: object = None,
+        *,
+        cache_on_gpu: bool = False,
+        whole_tiles: bool = False,
     ) -> None:
         self.model, self.cells, self.sequences = model, cells, sequences
-        self.batch, self.rows = batch, rows
-        # A recurrent model cannot share a token between sequences.
-        self.spares = range(sequences, sequences * (1 if rows or model.is_recurrent else 2))
+        self.batch, self.rows, self._whole_tiles = batch, rows, whole_tiles
+        native.compute_as(model.device)
         # The defaults include flash attention, without which a CPU is a third slower.
         params = llama.llama_context_default_params()
-        params.n_ctx, params.n_seq_max = cells, self.spares.stop
+        params.n_ctx, params.n_seq_max = cells, sequences
         params.n_batch = params.n_ubatch = batch
         params.n_outputs_max = rows or batch
         params.n_threads = params.n_threads_batch = thread_count()
-        params.offload_kqv = params.op_offload = model.device.is_gpu
+        params.offload_kqv, params.op_offload = cache_on_gpu, model.device.is_gpu
         params.embeddings = not rows
         params.pooling_type = (
             llama.LLAMA_POOLING_TYPE_NONE if rows else llama.LLAMA_POOLING_TYPE_LAST
@@ -145,6 +171,7 @@ class Context:
         self._batch = llama.llama_batch_ext_init(self.handle)
         self._memory = llama.llama_get_memory(self.handle)
         self._width: int = llama.llama_model_n_embd(model.handle)
+        self._row: int = llama.llama_model_n_embd_inp(model.handle)
 
     def fill(self, tokens: Sequence[Token]) -> None:
         """Lays out the next batch."""
@@ -158,15 +185,16 @@ class Context:
         batch, position = _POINTER.from_param(self._batch), (_INT * 4)()
         at = ctypes.byref(position)
         llama.llama_batch_ext_clear(self._batch)
-        for content, position[0], sequences, output in tokens:
+        for content, where, sequences, output in tokens:
+            position[: len(where)] = where
             if isinstance(content, int):
                 index = add(batch, sequences[0], content)
-            elif len(content) == self._width:
-                index = add_row(batch, sequences[0], _Row(content.ctypes.data, 1, self._width))
+            elif len(content) == self._row:
+                index = add_row(batch, sequences[0], _Row(content.ctypes.data, 1, self._row))
             else:
                 raise EngineError(
                     f"The projector gives {len(content)} numbers per token, and the language "
-                    f"model takes {self._width}. It must be the one that was made for this model."
+                    f"model takes {self._row}. It must be the one that was made for this model."
                 )
             if index < 0:
                 raise native.failure(f"llama.cpp refused a token (code {index})")
@@ -176,8 +204,10 @@ class Context:
             if output or not self.rows:
                 read(batch, index, True)
 
-    def decode(self) -> None:
+    def decode(self, *, causal: bool = True) -> None:
         native.compute_as(self.model.device)
+        native.see_whole_tiles(self._whole_tiles)
+        llama.llama_set_causal_attn(self.handle, causal)
         code = llama.llama_process(self.handle, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch)
         self.wait(code, "llama.cpp could not decode")
 

@@ -1,18 +1,24 @@
-"""How much memory a model will take, and the plans that take less. Nothing here loads an engine."""
+"""The memory and the time that a plan for a model will take. Nothing here loads an engine."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal
+
+from rmtui.kernels.devices import Pace
 
 BATCH = 512
 """On a CPU, 128 and 256 are no faster, and neither is another size or type of cache."""
-GPU_BATCHES = (2048, 1024)
-"""A GPU is the faster for a larger batch, above all when weights must be sent to it for each."""
 MAX_OUTPUTS = 128
 """Rows of logits per batch of 512. A row is 0.6 MB with a large vocabulary."""
+WRITERS = 64
+"""The most continuations that are written at once."""
 GPU_RESERVE = 150_000_000
 """For the driver's kernels and cuBLAS's workspace."""
+STAGING = 150_000_000
+"""The largest matrix that is sent while the GPU computes, and that is converted in one piece."""
+KEPT_TILES = 1_000_000_000
+"""Bytes of encoded tiles that a visiting tower leaves on the host."""
 BITS = {
     "f32": 32.0,
     "f16": 16.0,
@@ -33,7 +39,8 @@ BITS = {
 }
 """Roughly, per weight, in each quantisation."""
 
-_SMALLER_BATCHES = (256, 128)
+Tower = Literal["stays", "visits", "host"]
+"""A tower that visits has the GPU's working memory to itself, encodes many images, and leaves."""
 
 
 @dataclass(frozen=True)
@@ -57,29 +64,69 @@ class Shape:
     """Pixels along a token's side, where a tile grows with its image."""
     tied: bool = False
     """The embedding table is the output layer too."""
+    feed_forward: float = 0.87
+    """Its share of a layer's weights."""
+    recurrent: bool = False
+
+    @property
+    def bits(self) -> float:
+        return 8 * self.weights / self.parameters
+
+    @property
+    def table(self) -> int:
+        """Bytes of the embeddings, and so of the output layer."""
+        return int(min(0.5, self.vocabulary * self.width / self.parameters) * self.weights)
+
+    @property
+    def layer(self) -> int:
+        return max(0, self.weights - (1 if self.tied else 2) * self.table) // self.layers
 
 
 @dataclass(frozen=True)
 class Need:
-    """What a batch of requests asks for, in tokens."""
+    """What a tree of requests asks for, in tokens."""
 
     longest: int
-    wanted: int
-    """The cache that would let it run at full speed."""
+    cells: int
+    """Of the whole tree."""
     outputs: int = MAX_OUTPUTS
     """Rows of logits in a batch of 512. Hidden states need none."""
     tile: int = 0
     """The largest tile."""
     whole_tiles: bool = False
+    tower_stays: bool = False
+    """The tower also lays out the images, and so cannot leave."""
+    writers: int = 0
+    written: int = 0
+    """The part of `cells` that is room for continuations."""
+
+
+@dataclass(frozen=True)
+class Sent:
+    """The weights that stay on the host, and are sent to the GPU for each batch."""
+
+    layers: int = 0
+    """Those whose feed-forward weights are."""
+    output: bool = False
+    attention: bool = False
+    """Every layer's, once there is nothing else to send."""
+
+    def __bool__(self) -> bool:
+        return bool(self.layers or self.output)
+
+    def size(self, shape: Shape) -> int:
+        share = 1 if self.attention else shape.feed_forward
+        return int(self.layers * shape.layer * share) + self.output * shape.table
 
 
 @dataclass(frozen=True)
 class Fit:
     cells: int
     batch: int
-    gpu_layers: int = 0
-    """The output layer counts as one."""
-    tower_on_gpu: bool = False
+    sent: Sent | None = None
+    """None without a GPU."""
+    tower: Tower = "host"
+    cache_on_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,50 +158,47 @@ def tower_footprint(shape: Shape, tile: int, on_gpu: bool) -> Footprint:
 
 
 def estimate(shape: Shape, need: Need, fit: Fit) -> Footprint:
-    share = min(0.5, shape.vocabulary * shape.width / shape.parameters)
-    table = int(share * shape.weights)
-    tables = 1 if shape.tied or not fit.gpu_layers else 2
-    cache = fit.cells * shape.cache_width * 2
-    weights = max(0, shape.weights - tables * table) // shape.layers
+    layers, cache = shape.layers * shape.layer, shape.layers * fit.cells * shape.cache_width * 2
     activations = fit.batch * (4 * (3 * shape.inner_width + 4 * shape.width) + 6 * fit.cells)
     rows = logit_rows(need, fit)
-    logits = 4 * shape.vocabulary * min(need.outputs * max(1, fit.batch // BATCH), rows)
-    tower = tower_footprint(shape, need.tile, fit.tower_on_gpu)
-    offloaded = max(0, fit.gpu_layers - 1)
     # Logits are computed in one buffer and copied to another, on the host.
-    host = table + (shape.layers - offloaded) * (weights + cache) + logits + tower.host
-    if not fit.gpu_layers:
-        return Footprint(host + max(activations, logits), 0)
+    logits = 4 * shape.vocabulary * min(need.outputs * max(1, fit.batch // BATCH), rows)
+    tower = tower_footprint(shape, need.tile, fit.tower != "host")
+    if fit.sent is None:
+        return Footprint(shape.weights + cache + logits + max(activations, logits) + tower.host, 0)
+    sent = fit.sent.size(shape)
+    matrix = int(shape.layer * shape.feed_forward / 3) if fit.sent.layers else 0
     # Unlike the host, a GPU commits its buffers whether or not they are filled.
-    work = max(activations, 4 * shape.vocabulary * rows)
+    work = max(activations + matrix, 4 * shape.vocabulary * rows + fit.sent.output * shape.table)
     # A matrix product converts its operands in a pool of its own.
-    pool = 4 * shape.inner_width * (shape.width + fit.batch)
-    sent = weights if offloaded < shape.layers else 0
-    gpu = table + offloaded * (weights + cache) + work + pool + sent + tower.gpu + GPU_RESERVE
-    return Footprint(host + 2 * logits, gpu)
+    pool = min(4 * shape.inner_width * shape.width, STAGING)
+    pool += 2 * (shape.inner_width + shape.width) * fit.batch
+    context = work + pool + min(matrix, STAGING) + fit.cache_on_gpu * cache
+    host = shape.table + sent + 3 * logits + tower.host + (not fit.cache_on_gpu) * cache
+    if fit.tower == "visits":
+        host += min(4 * shape.width * need.cells, KEPT_TILES)
+    beside = max(context, tower.gpu) if fit.tower == "visits" else context + tower.gpu
+    return Footprint(host, layers + shape.table - sent + beside + GPU_RESERVE)
 
 
-def _context(need: Need, cells: int, batch: int) -> Fit:
-    least = need.tile if need.whole_tiles else 0
-    return Fit(-(-max(cells, least, batch) // BATCH) * BATCH, max(batch, least))
+def writer_cells(need: Need) -> int:
+    """With its share of a prompt, which stays until the last of its writers has ended."""
+    return (need.written + 2 * (need.cells - need.written)) // max(need.writers, 1)
 
 
-def host_plans(need: Need) -> list[Fit]:
-    """From the fastest to the smallest."""
-    sizes = [(need.wanted, BATCH), *((need.longest, b) for b in (BATCH, *_SMALLER_BATCHES))]
-    return [_context(need, cells, batch) for cells, batch in sizes]
-
-
-def gpu_plans(shape: Shape, need: Need, most_layers: int | None = None) -> Iterator[Fit]:
-    """From the fastest to the smallest: a roomy context goes first, then layers, then the tower."""
-    large = [_context(need, need.wanted, b) for b in GPU_BATCHES if b < 2 * need.wanted]
-    contexts = [*large, *host_plans(need)]
-    most = min(shape.layers + 1, most_layers or shape.layers + 1)
-    if most > shape.layers:
-        yield from (replace(fit, gpu_layers=most, tower_on_gpu=True) for fit in contexts)
-    # The layers that stay on the host are sent over for each batch, so now a large batch is worth
-    # more than the layer or two that it displaces.
-    for tower in (True, False):
-        for fit in contexts[max(0, len(large) - 1) :]:
-            for layers in range(min(most, shape.layers + (not tower)), 1, -1):
-                yield replace(fit, gpu_layers=layers, tower_on_gpu=tower)
+def seconds(shape: Shape, need: Need, fit: Fit, pace: Pace) -> float:
+    """For the language model on a GPU. It does not count on any copy being overlapped."""
+    token = 2 * shape.parameters * shape.layers * shape.layer / shape.weights / pace.flops
+    sent = fit.sent.size(shape) if fit.sent else 0
+    # Continuations are taken to use half of their room.
+    read, written = need.cells - need.written, need.written / 2
+    room = need.cells if fit.cells >= need.cells else fit.cells - need.longest
+    passes = max(1, read / min(fit.batch, max(room, fit.batch / 2)))
+    if need.writers:
+        passes += written / min(max(1, room / writer_cells(need)), need.writers, WRITERS)
+    # A token attends, in vain, to the others of its batch that come before it.
+    masked = 2 * shape.layers * shape.width * min(fit.batch, read) / pace.flops
+    # The tower is read from its file, and the context is made anew.
+    visit = 4 * shape.tower / pace.bus if fit.tower == "visits" else 0
+    each_pass = pace.overhead * token + sent / pace.bus
+    return (read + written) * token + read * masked + passes * each_pass + visit

@@ -1,6 +1,7 @@
 """Reads what memory follows from out of a bundle's headers, without loading its weights."""
 
 import ctypes
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from rmtui.kernels.devices import CPU
 from rmtui.kernels.language_model import LanguageModel
 from rmtui.kernels.memory import Shape
 from rmtui.kernels.native import function
+from rmtui.kernels.offload import FEED_FORWARD
 
 
 class _Reading(ctypes.Structure):
@@ -17,13 +19,16 @@ class _Reading(ctypes.Structure):
     _fields_ = (("headers_only", ctypes.c_bool), ("context", ctypes.c_void_p))
 
 
-def _has_tensor(path: Path, name: str) -> bool:
+def _tensor_sizes(path: Path) -> dict[str, int]:
     """Through ggml: the gguf package takes seconds over a large vocabulary."""
-    pointer, text = ctypes.c_void_p, ctypes.c_char_p
+    pointer, text, number = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
     file = function("gguf_init_from_file", pointer, text, _Reading)(bytes(path), _Reading(True))
-    place = function("gguf_find_tensor", ctypes.c_int64, pointer, text)(file, name.encode())
+    name = function("gguf_get_tensor_name", text, pointer, number)
+    size = function("gguf_get_tensor_size", ctypes.c_size_t, pointer, number)
+    count = function("gguf_get_n_tensors", number, pointer)(file)
+    sizes = {name(file, place).decode(): size(file, place) for place in range(count)}
     function("gguf_free", None, pointer)(file)
-    return bool(place >= 0)
+    return sizes
 
 
 def read_shape(bundle: Bundle) -> Shape:
@@ -38,6 +43,9 @@ def read_shape(bundle: Bundle) -> Shape:
 
     width, heads = number("embedding_length", 1), number("attention.head_count", 1)
     head = sum(number(f"attention.{n}_length", width // heads) for n in ("key", "value"))
+    sizes = _tensor_sizes(path)
+    layers = {name: size for name, size in sizes.items() if name.startswith("blk.")}
+    feed_forward = sum(size for name, size in layers.items() if re.search(FEED_FORWARD, name))
     shape = Shape(
         weights=path.stat().st_size,
         parameters=max(1, bundle.manifest.parameters),
@@ -46,7 +54,9 @@ def read_shape(bundle: Bundle) -> Shape:
         inner_width=number("feed_forward_length", 4 * width),
         cache_width=head * number("attention.head_count_kv", heads),
         vocabulary=model.n_vocabulary,
-        tied=not _has_tensor(path, "output.weight"),
+        tied="output.weight" not in sizes,
+        recurrent=model.is_recurrent,
+        feed_forward=feed_forward / max(1, sum(layers.values())),
     )
     model.close()
     return _with_tower(shape, bundle) if bundle.has(PROJECTOR) else shape

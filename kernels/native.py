@@ -11,7 +11,7 @@ from typing import Any
 
 from rmtui.errors import AllocationError, EngineError
 from rmtui.kernels.crashes import lacks_memory
-from rmtui.kernels.devices import FLOAT32, Device, install_command
+from rmtui.kernels.devices import FLOAT16, ROUNDED, Device, install_command
 from rmtui.kernels.drivers import likely_gpu, preload_cuda
 
 _ERROR_LEVEL = 4
@@ -123,9 +123,29 @@ llama.llama_backend_init()
 _switch = getattr(ctypes.PyDLL(str(_cpu)), "rmtui_use_float32", None) if _cpu else None
 OWN_BUILD = _switch is not None
 """tools/engine/build.py compiled this engine, with the kernels in tools/engine/float32."""
+try:
+    _float16 = function("rmtui_use_float16", None, ctypes.c_bool, ctypes.c_float)
+except StopIteration:
+    _float16 = None
+PATCHED = _float16 is not None
+"""It has the changes in tools/engine/patches."""
 
 
 def compute_as(device: Device) -> None:
-    """Before each computation, since the CPU's kernels are switched for the whole process."""
+    """Before a graph is built or computed, since the switches are for the whole process."""
     if _switch:
-        _switch(ctypes.c_bool(device.arithmetic == FLOAT32))
+        _switch(ctypes.c_bool(device.arithmetic != ROUNDED))
+    if _float16:
+        _float16(device.arithmetic == FLOAT16, device.headroom)
+        function("rmtui_order_keys", None, ctypes.c_bool)(not device.is_gpu)
+
+
+def see_whole_tiles(on: bool) -> None:
+    if PATCHED:
+        function("rmtui_see_whole_tiles", None, ctypes.c_bool)(on)
+
+
+def build_stamp() -> list[tuple[str, int, int]]:
+    """It changes when the engine is installed anew."""
+    files = {path.name: path.stat() for path in sorted(_FOLDER.iterdir())}
+    return [(name, about.st_size, about.st_mtime_ns) for name, about in files.items()]

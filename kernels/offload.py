@@ -1,14 +1,23 @@
-"""Asks ggml which of a model's layers have their weights on a GPU."""
+"""Which of a model's weights stay on the host, and what ggml then really does with them."""
 
 import ctypes
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from rmtui.kernels import native
+from rmtui.kernels.memory import Sent
 from rmtui.kernels.native import function, llama
 
 _COMPUTE = 16
-_POINTER = ctypes.c_void_p
+_POINTER, _TEXT = ctypes.c_void_p, ctypes.c_char_p
+FEED_FORWARD = r"ffn_(gate|up|down|gate_up)(_exps|_shexp)?\.weight"
+_ATTENTION = r"(attn_(q|k|v|qkv|gate|output)|ssm_out)\.weight"
+
+
+class _Override(ctypes.Structure):
+    """`llama_model_tensor_buft_override`."""
+
+    _fields_ = (("pattern", _TEXT), ("buffer_type", _POINTER))
 
 
 class _Tensor(ctypes.Structure):
@@ -18,10 +27,28 @@ class _Tensor(ctypes.Structure):
         ("type", ctypes.c_int),
         ("buffer", _POINTER),
         ("sizes_and_strides", ctypes.c_int64 * 8),
-        ("operation_and_parameters", ctypes.c_int32 * 17),
+        ("operation", ctypes.c_int),
+        ("parameters", ctypes.c_int32 * 16),
         ("flags", ctypes.c_int32),
         ("sources", _POINTER * 10),
     )
+
+
+class Offload(NamedTuple):
+    layers: int = 0
+    """Those whose weights are all on the GPU, with the output layer as one."""
+    gpu_products: int = 0
+    cpu_products: int = 0
+
+
+def overrides(sent: Sent) -> ctypes.Array[_Override]:
+    """For `tensor_buft_overrides`. The last layer goes last: it computes only what is read."""
+    layers = "|".join(map(str, range(sent.layers)))
+    patterns = [rf"blk\.({layers})\.{FEED_FORWARD}"] * bool(sent.layers)
+    patterns += [r"(output|token_embd)\.weight"] * sent.output
+    patterns += [rf"blk\.\d+\.{_ATTENTION}"] * sent.attention
+    host = function("ggml_backend_cpu_buffer_type", _POINTER)()
+    return (_Override * (len(patterns) + 1))(*((f"^{p}$".encode(), host) for p in patterns))
 
 
 def _is_on(tensor: int, gpu: int) -> bool:
@@ -33,18 +60,21 @@ def _is_on(tensor: int, gpu: int) -> bool:
     return bool(function("ggml_backend_buft_get_device", _POINTER, _POINTER)(kind) == gpu)
 
 
-def layers_on(model: Any, gpu: int) -> int:
-    """With the output layer as one. It looks at one token's graph, and computes none of it."""
-    layers = set()
+def inspect(model: Any, gpu: int) -> Offload:
+    """It looks at one token's graph, and computes none of it."""
+    products: list[bool] = []
+    stays: dict[bytes, bool] = {}
 
     def look(address: int, _ask: bool, _data: object) -> bool:
         node = _Tensor.from_address(address)
         node.flags &= ~_COMPUTE
-        for source in filter(None, node.sources):
-            name = function("ggml_get_name", ctypes.c_char_p, _POINTER)(source)
-            layer = re.fullmatch(rb"(blk\.\d+|output)[._][\w.]*weight", name)
-            if layer and _is_on(source, gpu):
-                layers.add(layer[1])
+        if function("ggml_op_name", _TEXT, ctypes.c_int)(node.operation).startswith(b"MUL_MAT"):
+            products.append(_is_on(address, gpu))
+            name = function("ggml_get_name", _TEXT, _POINTER)(node.sources[0])
+            # A weight that is sent for one product is called DEVICE#NAME#NUMBER there.
+            if found := re.search(rb"(^|#)(blk\.\d+|output|token_embd)\.[\w.]*weight", name):
+                here = not found[1] and _is_on(node.sources[0], gpu)
+                stays[found[2]] = stays.get(found[2], True) and here
         return False
 
     params = llama.llama_context_default_params()
@@ -57,4 +87,4 @@ def layers_on(model: Any, gpu: int) -> int:
     code = llama.llama_decode(context, llama.llama_batch_get_one(ctypes.byref(token), 1))
     llama.llama_free(context)
     native.check(code, "llama.cpp could not start on the GPU")
-    return len(layers)
+    return Offload(sum(stays.values()), products.count(True), products.count(False))

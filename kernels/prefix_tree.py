@@ -22,7 +22,6 @@ class Node:
     writes: bool = False
     children: list[Node] = field(default_factory=list)
     total_cells: int = 0
-    total_tiles: int = 0
     leaves: int = 0
 
     @property
@@ -32,12 +31,6 @@ class Node:
     @property
     def end(self) -> int:
         return self.start + len(self.units)
-
-    def only_forks(self, inline_tiles: bool) -> bool:
-        """It can share a batch with its children, and each of its requests goes on to one."""
-        batched = [c for c in self.children if not c.writes and (inline_tiles or not c.tile)]
-        going_on = sum(len(child.requests) for child in batched)
-        return (inline_tiles or not self.tile) and going_on == len(self.requests)
 
     def walk(self) -> Iterator[Node]:
         """Parents before children, without recursion: a tree can be thousands of nodes deep."""
@@ -65,7 +58,6 @@ def build_tree(requests: Mapping[int, Request]) -> Node:
             node.children = _children(node, requests)
     for node in reversed(list(root.walk())):
         node.total_cells = node.cells + sum(child.total_cells for child in node.children)
-        node.total_tiles = bool(node.tile) + sum(child.total_tiles for child in node.children)
         node.leaves = sum(child.leaves for child in node.children) or 1
     return root
 

@@ -16,7 +16,7 @@ from rmtui.errors import EngineError, InputError
 from rmtui.kernels import native
 from rmtui.kernels.backends import gpu_handle
 from rmtui.kernels.devices import thread_count
-from rmtui.kernels.language_model import Context, LanguageModel
+from rmtui.kernels.language_model import LanguageModel
 from rmtui.kernels.native import llama, mtmd
 from rmtui.kernels.requests import Floats, Picture, Tile, Unit
 
@@ -27,6 +27,18 @@ class Encoded:
 
     embeddings: Floats
     chunk: bytes = b""
+
+    def places(self, start: int, has_axes: bool) -> tuple[list[tuple[int, ...]], int]:
+        """Each row's position, and how far on the next token is, which M-RoPE makes less."""
+        rows = range(len(self.embeddings))
+        if not has_axes:
+            return [(start + row,) for row in rows], len(rows)
+        chunk = mtmd.mtmd_input_chunk_load(self.chunk, len(self.chunk))
+        image = mtmd.mtmd_input_chunk_get_tokens_image(chunk)
+        found = [mtmd.mtmd_image_tokens_get_decoder_pos(image, start, row) for row in rows]
+        length = mtmd.mtmd_input_chunk_get_n_pos(chunk)
+        mtmd.mtmd_input_chunk_free(chunk)
+        return [(place.t, place.y, place.x, place.z) for place in found], length
 
 
 def _is_text(chunk: Any) -> bool:
@@ -70,6 +82,8 @@ class Projector:
                 "It must be the one that was made for this language model.",
             )
         self._width: int = llama.llama_model_n_embd_inp(model.handle)
+        self.is_causal = not mtmd.mtmd_decode_use_non_causal(self.handle, None)
+        """In the language model, a tile's rows see only those before them."""
 
     def prepare(self, image: Image) -> Prepared:
         """Any thread may call this."""
@@ -119,27 +133,6 @@ class Projector:
         native.check(mtmd.mtmd_encode_chunk(self.handle, chunk), "The image could not be encoded")
         pointer = mtmd.mtmd_get_output_embd(self.handle)
         return Encoded(np.ctypeslib.as_array(pointer, (count, self._width)).copy(), saved)
-
-    def decode(self, context: Context, encoded: Encoded, position: int, sequence: int) -> int:
-        """Append a tile. Returns the next position, which under M-RoPE is not a token count."""
-        chunk = mtmd.mtmd_input_chunk_load(encoded.chunk, len(encoded.chunk))
-        after = llama.llama_pos()
-        native.compute_as(self._device)
-        code = mtmd.mtmd_helper_decode_image_chunk(
-            self.handle,
-            context.handle,
-            chunk,
-            encoded.embeddings.ctypes.data_as(ctypes.POINTER(ctypes.c_float)),
-            position,
-            sequence,
-            context.batch,
-            ctypes.byref(after),
-            mtmd.mtmd_helper_post_decode_callback(),
-            None,
-        )
-        mtmd.mtmd_input_chunk_free(chunk)
-        context.wait(code, "llama.cpp could not decode an image")
-        return int(after.value)
 
     def close(self) -> None:
         mtmd.mtmd_free(self.handle)

@@ -110,6 +110,7 @@ class Counters:
     tokens_evaluated: int = 0
     tokens_generated: int = 0
     engine_seconds: float = 0.0
+    passes: int = 0
 
     def __post_init__(self) -> None:
         self._calls, self._since = 0, 0.0
@@ -138,9 +139,10 @@ class Outlook:
     host_bytes: int = 0
     gpu_bytes: int = 0
     warning: str | None = None
+    advice: str | None = None
 
     def then(self, other: Outlook) -> Outlook:
         """With another model that takes turns in memory."""
         work = Counters(*map(sum, zip(astuple(self.work), astuple(other.work), strict=True)))
         host, gpu = max(self.host_bytes, other.host_bytes), max(self.gpu_bytes, other.gpu_bytes)
-        return Outlook(work, host, gpu, self.warning or other.warning)
+        return Outlook(work, host, gpu, self.warning or other.warning, self.advice or other.advice)

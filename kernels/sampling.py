@@ -26,15 +26,24 @@ class Sampler:
     def pick(self, logits: Floats) -> int:
         if self.sampling.temperature == 0:
             return int(logits.argmax())
-        weights = np.exp((logits - logits.max()) / np.float32(self.sampling.temperature))
-        if self.sampling.top_p < 1:
-            ranked = np.sort(weights)[::-1]
-            running = np.cumsum(ranked, dtype=np.float64)
-            last = np.searchsorted(running, self.sampling.top_p * running[-1])
-            weights[weights < ranked[min(int(last), len(ranked) - 1)]] = 0
-        # Among blocks of tokens first, which takes far fewer random numbers.
-        start = _BLOCK * self._race(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)))
-        return start + self._race(weights[start : start + _BLOCK])
+        weights = logits - logits.max()
+        weights /= np.float32(self.sampling.temperature)
+        np.exp(weights, out=weights)
+        starts = np.arange(0, len(weights), _BLOCK)
+        blocks = np.add.reduceat(weights, starts)
+        nucleus = self.sampling.top_p * blocks.sum()
+        while True:
+            # Among blocks of tokens first, which takes far fewer random numbers.
+            start = _BLOCK * self._race(blocks)
+            token = start + self._race(weights[start : start + _BLOCK])
+            if self.sampling.top_p == 1:
+                return token
+            # It is in the nucleus unless the likelier tokens fill it. Then the draw is repeated
+            # among those, which gives each its due without sorting the vocabulary.
+            weights *= weights > weights[token]
+            blocks = np.add.reduceat(weights, starts)
+            if (likelier := blocks.sum()) < nucleus or not likelier:
+                return token
 
     def _race(self, weights: Floats) -> int:
         """An exponential race. Unlike a walk along the cumulative sum, its winner rarely changes

@@ -11,7 +11,6 @@ from PIL.Image import Image
 from rmtui.errors import InputError
 from rmtui.kernels.background import helpers
 from rmtui.kernels.devices import helper_count
-from rmtui.kernels.language_model import Context
 from rmtui.kernels.projector import Encoded, Prepared
 from rmtui.kernels.requests import Counters, Tile
 from rmtui.kernels.tile_cache import TileCache
@@ -54,7 +53,7 @@ class EarlyPixels:
 
 
 class TileFeed:
-    """`tiles` are in the order of their use.
+    """`tiles` are in the order of their use, or nearly.
 
     On a CPU, the next tile's pixels are made ready while the engines work. For a GPU, `ahead` is
     the tokens' worth of tiles that are made ready, and the tower has a thread of its own. The
@@ -71,7 +70,7 @@ class TileFeed:
         ahead: int = 0,
     ) -> None:
         self._vision, self._cache, self._counters, self._early = vision, cache, counters, early
-        self.inline = vision.inline
+        self.are_causal = vision.is_causal
         # A tile that stands after different prefixes is encoded once, and kept until its last use.
         self._uses = Counter(tiles)
         self._kept: dict[Tile, Encoded] = {}
@@ -85,12 +84,14 @@ class TileFeed:
 
     def _fetch_more(self) -> None:
         while self._coming and (not self._under_way or self._coming[0].n_tokens <= self._room):
-            tile = self._coming.popleft()
-            self._room -= tile.n_tokens
-            fetching = self._helpers.submit(self._fetch, tile)
-            encode = partial(self._encode, tile, fetching)
-            encoded = self._tower.submit(encode).result if self._tower else encode
-            self._under_way[tile] = fetching, encoded
+            self._start(self._coming.popleft())
+
+    def _start(self, tile: Tile) -> None:
+        self._room -= tile.n_tokens
+        fetching = self._helpers.submit(self._fetch, tile)
+        encode = partial(self._encode, tile, fetching)
+        encoded = self._tower.submit(encode).result if self._tower else encode
+        self._under_way[tile] = fetching, encoded
 
     def _fetch(self, tile: Tile) -> Fetched:
         kept = self._cache.get(tile) if self._cache else None
@@ -109,6 +110,9 @@ class TileFeed:
             return self._vision.encode(tile, ready)
 
     def _next(self, tile: Tile) -> Encoded:
+        if tile not in self._under_way:
+            self._coming.remove(tile)
+            self._start(tile)
         fetching, encode = self._under_way.pop(tile)
         self._room += tile.n_tokens
         self._fetch_more()
@@ -132,11 +136,9 @@ class TileFeed:
             self._kept[tile] = encoded
         return encoded
 
-    def append(self, context: Context, tile: Tile, position: int, sequence: int) -> int:
-        """Decodes a tile by itself. Returns the sequence's next position."""
-        encoded = self.take(tile)
-        with self._counters.timing():
-            return self._vision.decode(context, encoded, position, sequence)
+    def encode_all(self) -> None:
+        """Before the first is taken, so that the tower can leave."""
+        self._kept = {tile: self._next(tile) for tile in self._uses}
 
     def close(self) -> None:
         for threads in filter(None, (self._tower, self._helpers)):

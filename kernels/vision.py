@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 from PIL.Image import Image
 
 from rmtui.bundle import PROJECTOR, Bundle
+from rmtui.kernels import native
 from rmtui.kernels.arithmetic import uses_own_kernels
 from rmtui.kernels.devices import Device
-from rmtui.kernels.language_model import Context
 from rmtui.kernels.layouts import NATIVE
 from rmtui.kernels.onnx_session import runtime
 from rmtui.kernels.projector import Encoded, Prepared, Projector
 from rmtui.kernels.requests import Tile
+from rmtui.kernels.schedule import Tiling
 
 if TYPE_CHECKING:
     from rmtui.kernels.onnx_tower import OnnxTower
@@ -24,9 +25,12 @@ def prefers_onnx(bundle: Bundle, device: Device) -> bool:
     return device.kind == "cpu" and (bundle.manifest.vision or {}).get("layout") == "idefics3"
 
 
-def needs_whole_tiles(bundle: Bundle) -> bool:
-    """A tile whose tokens all see each other must fit in one batch. An unknown family's may."""
-    return (bundle.manifest.vision or {}).get("layout") in ("gemma3", NATIVE)
+def tiling_of(bundle: Bundle) -> Tiling:
+    """Gemma 3's rows all see each other. An unknown family's may, or may not mix with text."""
+    layout = (bundle.manifest.vision or {}).get("layout")
+    if layout == "gemma3":
+        return "whole" if native.PATCHED else "apart"
+    return "apart" if layout == NATIVE else "split"
 
 
 def engine_versions(bundle: Bundle, device: Device) -> str:
@@ -47,8 +51,7 @@ class Vision:
         self._tower: OnnxTower | None = None
         self._projector: Projector | None = None
         self._loading = threading.Lock()
-        self.inline = (bundle.manifest.vision or {}).get("layout") == "idefics3"
-        """A tile's rows are causal and take a position each, so they can share text's batches."""
+        self._causal = None if (bundle.manifest.vision or {}).get("layout") == NATIVE else False
 
     def projector(self) -> Projector:
         with self._loading:
@@ -74,8 +77,11 @@ class Vision:
             return Encoded(self._tower.encode(image))
         return self.projector().encode(tile, image)
 
-    def decode(self, context: Context, encoded: Encoded, position: int, sequence: int) -> int:
-        return self.projector().decode(context, encoded, position, sequence)
+    def is_causal(self) -> bool:
+        """For tiles that take a batch apart."""
+        if self._causal is None:
+            self._causal = self.projector().is_causal
+        return self._causal
 
     def unload(self) -> None:
         if self._projector:

@@ -375,6 +375,8 @@ class Work:
     images_cached: int = 0
     items_reused: int = 0
     """Items whose results were copied from another run of the same scorer."""
+    passes: int = 0
+    """Batches that went through the language model's weights."""
 
     def __add__(self, other: Work) -> Work:
         return Work(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))

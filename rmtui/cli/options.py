@@ -242,9 +242,10 @@ _declare(
 )
 _declare(
     "--arithmetic",
-    type=click.Choice(["float32", "rounded"]),
-    help="rounded lets llama.cpp round activations, which can be faster and moves quantised "
-    "models' scores.  [default: float32 where the engine has it]",
+    type=click.Choice(["float16", "float32", "rounded"]),
+    help="float16 uses a GPU's tensor cores, with float32 sums. rounded lets llama.cpp round "
+    "activations to 8 bits, which moves quantised models' scores.  [default: float16 on a GPU, "
+    "float32 on the CPU]",
 )
 MODEL_INPUT = ("--image-size", "--no-images", "--max-tokens", "--device")
 MODEL_INPUT_NAMES = tuple(flag[2:].replace("-", "_") for flag in MODEL_INPUT)

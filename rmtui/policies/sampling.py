@@ -13,6 +13,7 @@ from rmtui.errors import EngineError, InputError
 from rmtui.events import Event, Note, Progress
 from rmtui.files import check_output, is_stream
 from rmtui.items import Item, Result, digest, text_of
+from rmtui.kernels.devices import FLOAT16, FLOAT32
 from rmtui.pages.wording import counted, share, work_done
 from rmtui.runs.driver import Driver
 from rmtui.runs.selection import Selection, batches
@@ -80,14 +81,15 @@ def sample(
     driver = Driver(policy, dataset.name, entries, lenient=True)
     answers = _Answers(dataset, answer_column)
     rounded = as_rounded(policy.about.identity)
-    key, rounded_key = (
-        digest([own, dataset.hash, answers.column]) for own in (policy.about.identity, rounded)
-    )
-    if key != rounded_key and _began_with(out, rounded_key):
-        with continuing(policy, rounded) as twin:
-            if twin is not policy:
-                yield from sample(dataset, twin, out, selection, answer_column)
-                return
+    key = digest([policy.about.identity, dataset.hash, answers.column])
+    for other in (rounded, *({**rounded, "arithmetic": name} for name in (FLOAT16, FLOAT32))):
+        if other != policy.about.identity and _began_with(
+            out, digest([other, dataset.hash, answers.column])
+        ):
+            with continuing(policy, other) as twin:
+                if twin is not policy:
+                    yield from sample(dataset, twin, out, selection, answer_column)
+                    return
     maker = {"policy": policy.about.model, "key": key}
     rows, is_new = _earlier_rows(out, maker["key"]), not out.exists()
     write_rows(out, rows.values())

@@ -57,6 +57,7 @@ class DryRun:
             "tokens to evaluate": work.tokens_evaluated,
             "tokens without reuse": work.tokens_requested,
             "tokens to write, at most": work.tokens_generated,
+            "passes over the weights": work.passes,
         }
         rows = [[name, f"{count:,}"] for name, count in counts.items()]
         rows.append(["memory", gigabytes(self.memory)])
@@ -87,6 +88,8 @@ def dry_run(
         outlook = scorer.outlook()
     if outlook.warning:
         yield Note(outlook.warning, warning=True)
+    if outlook.advice:
+        yield Note(outlook.advice)
     if spec.refine:
         yield Note("These figures are for the first pass. --refine then adds the close calls.")
     if selection.precision:

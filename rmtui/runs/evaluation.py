@@ -20,6 +20,7 @@ from rmtui.runs.reparsing import apply_parser
 from rmtui.runs.selection import EarlyStop, Selection, batches, check_labels
 from rmtui.runs.stored_scorer import recipe_of, spec_of
 from rmtui.scorers.hosted import HostedScorer, continuing, open_scorer
+from rmtui.scorers.identity import arithmetic_of
 from rmtui.scorers.protocol import About, Finished, Scorer
 from rmtui.scorers.spec import ScorerSpec
 from rmtui.store.database import Connection, Store
@@ -36,10 +37,6 @@ from rmtui.store.runs import (
 )
 
 _STAGE = "Scoring"
-_STILL_ROUNDED = (
-    "This run began with rounded activations, and keeps them. For scores without that error, "
-    "start another with --arithmetic float32."
-)
 
 
 def evaluate(
@@ -80,8 +77,11 @@ def evaluate(
             begun = reopened.enter_context(continuing(scorer, existing.identity))
             check_identity(existing, begun.about, dataset)
             if begun is not scorer:
+                yield Note(
+                    f"This run began with {arithmetic_of(existing.identity)} arithmetic, and keeps "
+                    f"it. To start another, add --arithmetic {arithmetic_of(about.identity)}."
+                )
                 about, driver = begun.about, Driver(begun)
-                yield Note(_STILL_ROUNDED)
             yield from _catch_up(store, existing, about)
         unsaved.save_most(store)
         with store.write() as connection:

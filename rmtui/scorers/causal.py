@@ -8,8 +8,8 @@ from rmtui.data.images import image_size, open_image
 from rmtui.errors import InputError
 from rmtui.events import Note
 from rmtui.items import Image, Item, Message
-from rmtui.kernels.arithmetic import why_rounded
-from rmtui.kernels.backends import open_device
+from rmtui.kernels.advice import check_tile
+from rmtui.kernels.arithmetic import refuse_rounding, why_rounded
 from rmtui.kernels.chat import Chat, Prompt
 from rmtui.kernels.devices import ROUNDED
 from rmtui.kernels.engine import Engine
@@ -20,6 +20,7 @@ from rmtui.kernels.seams import BARE_TEMPLATE
 from rmtui.places import cache_folder, image_cache_bytes
 from rmtui.scorers.identity import describe
 from rmtui.scorers.planned import ItemPlan, PlannedScorer, turn_of
+from rmtui.scorers.proof import open_proven_device
 from rmtui.scorers.spec import Setup
 from rmtui.store.disk_cache import DiskCache
 
@@ -48,7 +49,11 @@ def outputs_of(engine: Engine, requests: Sequence[Request]) -> Iterator[CausalEv
 
 class CausalScorer(PlannedScorer[Request, Output]):
     def __init__(self, setup: Setup) -> None:
-        device, note = open_device(setup.spec.device, setup.spec.arithmetic)
+        device, (note, *notes) = open_proven_device(setup.spec.device, setup.spec.arithmetic)
+        if device.arithmetic == ROUNDED and setup.spec.arithmetic is None:
+            for bundle in filter(None, (setup.bundle, setup.reference)):
+                refuse_rounding(bundle, device)
+            notes.append(Note(why_rounded(device)))
         size = image_cache_bytes()
         self.open_engine = partial(
             Engine,
@@ -60,14 +65,11 @@ class CausalScorer(PlannedScorer[Request, Output]):
         )
         self.engine: Engine = setup.loaded or self.open_engine(setup.bundle)
         self.loaded = self.engine
-        about = describe(setup, device, note, self.engine.versions)
-        if device.arithmetic == ROUNDED and setup.spec.arithmetic is None:
-            # Float16, to which Metal and unquantised weights round them, does little harm.
-            harms = device.kind != "metal" and setup.bundle.manifest.quant not in ("f16", "f32")
-            about = replace(about, notes=[*about.notes, Note(why_rounded(device), warning=harms)])
+        about = describe(setup, device, note.text, self.engine.versions)
+        about = replace(about, notes=[*about.notes, *notes])
         super().__init__(setup, about, self.engine.counters)
         self._forecast = Forecast(self.engine)
-        self._check_tile = cache(self.engine.placement.check_tile)
+        self._check_tile = cache(partial(check_tile, self.engine.placement))
         # Without a layout, the engine itself arranges each image.
         self.plans_ahead = (setup.bundle.manifest.vision or {}).get("layout") != NATIVE
         self.chat = Chat(

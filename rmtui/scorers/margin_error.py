@@ -5,6 +5,7 @@ from typing import Any
 
 from rmtui.bundle import HEAD, UNQUANTISED, Bundle
 from rmtui.items import digest
+from rmtui.kernels.devices import ROUNDED
 from rmtui.scorers.spec import Setup
 from rmtui.settings import ErrorModel
 
@@ -21,14 +22,18 @@ def recipe_hash(setup: Setup) -> str:
 
 def _measured(bundle: Bundle, kind: str, arithmetic: str | None) -> dict[str, Any] | None:
     found = (bundle.manifest.quantisation or {}).get("errors", {}).get(kind)
-    return dict(found) if found and arithmetic in (None, found["arithmetic"]) else None
+    # Beside a quantisation's error, float16's is too small to count.
+    alike = found and (
+        not arithmetic or (arithmetic == ROUNDED) == (found["arithmetic"] == ROUNDED)
+    )
+    return dict(found) if alike else None
 
 
 def error_model(setup: Setup, arithmetic: str | None = None) -> ErrorModel | None:
     """None if nothing is quantised, or if the error was not measured for this way of scoring.
 
-    Give the `arithmetic` that the engine turns out to have: an error measured with another does
-    not hold.
+    Give the `arithmetic` that the engine turns out to have: an error that was measured with
+    rounded activations does not hold without them, nor the other way round.
     """
     bundles = [bundle for bundle in (setup.bundle, setup.reference) if bundle]
     kind = setup.recipe.kind

@@ -11,7 +11,7 @@ from typing import Any
 from rmtui.bundle import RECIPE, TEMPLATE, Bundle, compare_sources
 from rmtui.data.recipes.recipe import REDUCTIONS_OF_KIND, Recipe, load_recipe
 from rmtui.errors import InputError
-from rmtui.kernels.devices import FLOAT32, ROUNDED
+from rmtui.kernels.devices import ARITHMETICS, ROUNDED
 from rmtui.kernels.placement import Setback
 from rmtui.scorers.step_prompts import with_layout
 
@@ -51,7 +51,7 @@ class ScorerSpec:
 
     @classmethod
     def from_stated(cls, stated: Mapping[str, Any]) -> ScorerSpec:
-        """The spec of a stored run, from `run.settings["scorer"]`, which names only float32."""
+        """The spec of a stored run, from `run.settings["scorer"]`, where rounded goes unnamed."""
         spec = cls(**{"arithmetic": ROUNDED, **stated})
         recipe = stated.get("recipe")
         return replace(spec, recipe=Recipe(**recipe)) if isinstance(recipe, dict) else spec
@@ -91,8 +91,8 @@ def image_size_for(spec: ScorerSpec, bundle: Bundle) -> int | None:
 
 
 def settle(spec: ScorerSpec) -> Setup:
-    if spec.arithmetic not in (None, FLOAT32, ROUNDED):
-        raise InputError(f"{spec.arithmetic!r} is no arithmetic. Give {FLOAT32} or {ROUNDED}.")
+    if spec.arithmetic not in (None, *ARITHMETICS):
+        raise InputError(f"{spec.arithmetic!r} is no arithmetic. Give {', '.join(ARITHMETICS)}.")
     bundle = Bundle.open(Path(spec.model).expanduser())
     reference = Bundle.open(Path(spec.reference).expanduser()) if spec.reference else None
     writes = spec.generate or spec.votes > 1

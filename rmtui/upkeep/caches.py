@@ -15,6 +15,7 @@ _CONTENTS = {
     IMAGES: "Images that were embedded in data files",
     "scores": "Scores from which `rmtui score` resumes",
     "features": "Encoded images for training adapters",
+    "devices": "Each device's proof and timing",
 }
 
 

@@ -8,19 +8,27 @@ from rmtui.errors import FetchError, InputError
 from rmtui.exporters.export import export
 from rmtui.exporters.options import ExportOptions
 from rmtui.exporters.progress import Progress
+from rmtui.kernels.devices import ROUNDED
+from rmtui.kernels.worker import isolated
 from rmtui.places import extracted_images_folder, home, models_folder
 from rmtui.scorers.spec import ScorerSpec
 
 SOURCE = "HuggingFaceTB/SmolVLM-256M-Instruct"
-QUANT = "q8_0"
 PAIRS = 24
 IMAGE_SIZE = 512
 
 
+def _quant(asked: str) -> str:
+    """An engine that rounds activations takes only unquantised weights. For a worker."""
+    from rmtui.kernels.backends import open_device
+
+    device, _ = open_device(asked)
+    return "f16" if device.arithmetic == ROUNDED and device.kind != "metal" else "q8_0"
+
+
 def demo_spec(device: str) -> ScorerSpec:
-    return ScorerSpec(
-        str(models_folder() / f"smolvlm-256m-{QUANT}"), image_size=IMAGE_SIZE, device=device
-    )
+    folder = models_folder() / f"smolvlm-256m-{isolated(_quant, device)}"
+    return ScorerSpec(str(folder), image_size=IMAGE_SIZE, device=device)
 
 
 def has_model(spec: ScorerSpec) -> bool:
@@ -28,14 +36,14 @@ def has_model(spec: ScorerSpec) -> bool:
 
 
 def fetch_model(spec: ScorerSpec, progress: Progress) -> None:
-    folder = models_folder() / spec.model
+    folder, quant = models_folder() / spec.model, spec.model.rpartition("-")[2]
     try:
-        export(SOURCE, folder, ExportOptions(quant=QUANT), progress)
+        export(SOURCE, folder, ExportOptions(quant=quant), progress)
     except FetchError as error:
         raise InputError(
             f"The demo's model is not here, and the hub cannot be reached ({error.reason}).\n"
             f"On a machine with a network, run:\n"
-            f"  rmtui export {SOURCE} --quant {QUANT} --out {folder.name}\n"
+            f"  rmtui export {SOURCE} --quant {quant} --out {folder.name}\n"
             f"Copy that folder to {folder}, and run `rmtui demo` again."
         ) from error
 

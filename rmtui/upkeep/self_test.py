@@ -16,20 +16,20 @@ from rmtui.errors import EngineError
 from rmtui.exporters import random_qwen
 from rmtui.exporters.export import export
 from rmtui.exporters.options import ExportOptions
-from rmtui.exporters.random_model import Size, Stack, random_weight, write_random_checkpoint
+from rmtui.exporters.random_model import random_weight, write_random_checkpoint
 from rmtui.items import Image, Item, Message
-from rmtui.kernels.worker import Worker
+from rmtui.kernels.devices import ROUNDED
+from rmtui.kernels.worker import Worker, isolated
 from rmtui.scorers.hosted import build_scorer
+from rmtui.scorers.proof_trials import SMOLVLM
 from rmtui.scorers.protocol import Finished
 from rmtui.scorers.spec import ScorerSpec, settle
 from rmtui.upkeep.doctor import HealthCheck
 
 TOLERANCE = 0.02
 TOLERANCES = {"f16": TOLERANCE, "bf16": 0.08, "q8_0": 0.25, "q4_k_m": 0.25}
-"""Beside such weights an engine without float32 arithmetic rounds the activations to 8 bits."""
+"""Beside such weights a prebuilt engine rounds the activations to 8 bits."""
 
-# A GPU's flash attention takes only the sizes of head that real models have.
-_SMOLVLM = Size(Stack(2, 128, 256, 2), 1, Stack(2, 128, 256, 2), 64, 8, 2)
 _RESPONSES = (("A red door.",), ("A red kite over a field.",), ("Two boats, and no kite at all.",))
 _FIX = "Scores from this build cannot be trusted. Install llama-cpp-python again."
 
@@ -50,7 +50,7 @@ class EngineTrial:
 _ANYWHERE = (EngineTrial("shared"), EngineTrial("M-RoPE", "qwen"))
 _ON_A_GPU = (
     EngineTrial("cold", reuse=False),
-    EngineTrial("partial offload", "qwen", gpu_layers=2),
+    EngineTrial("sent weights", "qwen", gpu_layers=2),
     *(EngineTrial(quant, "qwen", quant) for quant in ("bf16", "q8_0", "q4_k_m")),
 )
 
@@ -75,8 +75,8 @@ def _bundle(folder: Path, trial: EngineTrial) -> Path:
             width = random_qwen.TEXT.width
             random_qwen.write_random_qwen(source)
         else:
-            width = _SMOLVLM.text.width
-            write_random_checkpoint(source, size=_SMOLVLM)
+            width = SMOLVLM.text.width
+            write_random_checkpoint(source, size=SMOLVLM)
         head = random_weight(np.random.default_rng(0), (1, width))
         save_file({"weight": head}, source / "value_head.safetensors")
     return out if out.exists() else export(source, out, ExportOptions(quant=trial.quant)).folder
@@ -91,12 +91,17 @@ class _TrialRunner:
 
     def scores(self, bundle: Path, trial: EngineTrial, device: str) -> tuple[str, Scores]:
         """The device that was used, and scores by kind, item and response."""
+        from rmtui.kernels.arithmetic import exact_arithmetics
+        from rmtui.kernels.backends import open_device
         from rmtui.scorers.causal import CausalScorer
 
         os.environ["RMTUI_GPU_LAYERS"] = str(trial.gpu_layers or "")
         scores = []
         for kind in ("rating", "head"):
-            spec = ScorerSpec(str(bundle), kind, device=device, reuse=trial.reuse)
+            rounds = None if exact_arithmetics(open_device(device)[0]) else ROUNDED
+            spec = ScorerSpec(
+                str(bundle), kind, device=device, reuse=trial.reuse, arithmetic=rounds
+            )
             scorer = build_scorer(settle(spec))
             assert isinstance(scorer, CausalScorer)
             events = [event for event in scorer.score(self._items) if isinstance(event, Finished)]
@@ -112,7 +117,26 @@ def _check(subject: str, text: str, ok: bool) -> HealthCheck:
     return HealthCheck(subject, text, ok, None if ok else _FIX)
 
 
+def _proofs(asked: str) -> list[HealthCheck]:
+    """Of each arithmetic that a run may take by default, whatever was remembered. For a worker."""
+    from rmtui.kernels.arithmetic import exact_arithmetics
+    from rmtui.kernels.backends import open_device
+    from rmtui.scorers.proof import prove
+
+    device, checks = open_device(asked)[0], []
+    for name in exact_arithmetics(device) or [ROUNDED]:
+        proof = prove(replace(device, arithmetic=name))
+        text = proof.problem or f"largest difference from transformers: {proof.error:.4f}"
+        if pace := proof.pace:
+            text += f"; {pace.flops / 1e12:.3g} TFLOP/s; {pace.bus / 1e9:.3g} GB/s from the host"
+        checks.append(_check(f"{device.kind}, proof in {name}", text, not proof.problem))
+    return checks
+
+
 def self_test(device: str) -> Iterator[HealthCheck]:
+    yield from (proofs := isolated(_proofs, device))
+    if not any(check.ok for check in proofs):
+        return
     with tempfile.TemporaryDirectory() as name, Worker(_TrialRunner, _items(Path(name))) as runner:
 
         def compare(trial: EngineTrial, device: str) -> tuple[str, Scores, HealthCheck]:

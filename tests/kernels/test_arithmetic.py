@@ -1,8 +1,7 @@
-"""Float32 arithmetic in whole models, and how it keeps apart from the rounded kind."""
+"""Exact arithmetic in whole models, and how it keeps apart from the rounded kind."""
 
 import os
 import runpy
-import tarfile
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,7 +16,7 @@ from rmtui.errors import InputError
 from rmtui.exporters.export import export
 from rmtui.exporters.options import ExportOptions
 from rmtui.kernels import arithmetic, native
-from rmtui.kernels.devices import CPU, FLOAT32, ROUNDED, Device
+from rmtui.kernels.devices import CPU, FLOAT16, FLOAT32, ROUNDED, Device
 from rmtui.kernels.engine import Engine
 from rmtui.kernels.requests import Request
 from rmtui.scorers.hosted import build_scorer
@@ -133,51 +132,74 @@ def test_each_arithmetic_has_its_own_reference_passes(rmtui, models, write_rows)
 def stock(monkeypatch):
     """As after a plain `pip install`."""
     monkeypatch.setattr(native, "OWN_BUILD", False)
+    monkeypatch.setattr(native, "PATCHED", False)
 
 
-@pytest.mark.parametrize(("quant", "warns"), [("q8_0", True), ("f16", False)])
-def test_a_stock_engine_says_that_it_rounds(stock, models, quant, warns):
-    spec = ScorerSpec(str(models(quant)[0].folder), "implicit", device="cpu")
+def test_a_stock_engine_runs_f16_and_says_that_it_rounds(stock, models):
+    spec = ScorerSpec(str(models("f16")[0].folder), "implicit", device="cpu")
     about = build_scorer(settle(spec)).about
     assert "arithmetic" not in about.identity
-    assert [note.warning for note in about.notes if "build.py" in note.text] == [warns]
+    assert [note.warning for note in about.notes if "build.py" in note.text] == [False]
     with pytest.raises(InputError, match=r"build\.py"):
         build_scorer(settle(replace(spec, arithmetic=FLOAT32)))
+
+
+@pytest.mark.parametrize("quants", [("q8_0", None), ("f16", "q8_0")])
+def test_a_stock_engine_rounds_to_8_bits_only_when_asked(stock, models, quants):
+    model, reference = (quant and str(models(quant)[0].folder) for quant in quants)
+    spec = ScorerSpec(model, "implicit", reference=reference, device="cpu")
+    with pytest.raises(InputError, match=r"(?s)8 bits.*build\.py.*f16.*--arithmetic rounded"):
+        build_scorer(settle(spec))
+    assert (
+        "arithmetic" not in build_scorer(settle(replace(spec, arithmetic=ROUNDED))).about.identity
+    )
+
+
+def test_the_cpu_refuses_float16(rmtui, tiny_bundle, write_rows):
+    options = ("--model", tiny_bundle, "--device", "cpu", "--arithmetic", FLOAT16)
+    outcome = rmtui("run", write_rows(ROWS), *options)
+    assert (outcome.code, "tensor cores" in outcome.err) == (2, True)
 
 
 @pytest.mark.parametrize(
     ("kind", "own", "expected"),
     [
         ("vulkan", False, FLOAT32),
+        ("vulkan", True, FLOAT16),
         ("cuda", False, ROUNDED),
-        ("cuda", True, FLOAT32),
+        ("cuda", True, FLOAT16),
         ("metal", True, ROUNDED),
     ],
 )
 def test_a_gpu_takes_the_best_arithmetic_that_it_has(monkeypatch, kind, own, expected):
-    monkeypatch.setattr(native, "OWN_BUILD", own)
+    monkeypatch.setattr(native, "PATCHED", own)
     assert arithmetic.with_arithmetic(Device(kind), None).arithmetic == expected
 
 
 def test_the_backends_read_the_variables_that_are_set_for_them(monkeypatch):
     builder = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "engine" / "build.py"))
-    archive = builder["cache_folder"]() / f"llama_cpp_python-{builder['pinned_version']()}.tar.gz"
-    if not archive.exists():
-        pytest.skip("needs the source that tools/engine/build.py downloads")
-    with tarfile.open(archive) as tar:
-        cuda, vulkan = (
-            tar.extractfile(member).read().decode()
-            for member in tar
-            if member.name.endswith(("/ggml-cuda.cu", "/ggml-vulkan.cpp"))
-        )
-    edited = builder["edit_cuda"](cuda)
-    assert builder["edit_cuda"](edited) == edited != cuda
+    source = builder["cache_folder"]() / f"llama_cpp_python-{builder['pinned_version']()}"
+    if not source.exists():
+        pytest.skip("needs the source that tools/engine/build.py unpacks")
+    folder = source / "vendor/llama.cpp/ggml/src"
+    code = builder["patches"]() + (folder / "ggml-cuda/ggml-cuda.cu").read_text("utf-8")
+    code += (folder / "ggml-vulkan/ggml-vulkan.cpp").read_text("utf-8")
 
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(native, "OWN_BUILD", True)
+    monkeypatch.setattr(native, "PATCHED", True)
     monkeypatch.setattr(native, "modules", lambda kind: [kind])
-    arithmetic.prepare_backends(ROUNDED)
-    assert not os.environ
-    arithmetic.prepare_backends(None)
-    unread = [name for name in os.environ if f'"{name}"' not in edited + vulkan]
+    for name in (ROUNDED, FLOAT32):
+        arithmetic.prepare_backends(name)
+        for kind in ("cuda", "vulkan"):
+            arithmetic.prepare_device(Device(kind, arithmetic=name))
+        assert name != ROUNDED or list(os.environ) == ["GGML_OP_OFFLOAD_MIN_BATCH"]
+    unread = [name for name in os.environ if f'"{name}"' not in code]
     assert unread == ["NVIDIA_TF32_OVERRIDE"]  # cuBLAS's own
+
+
+@own_build
+def test_a_score_does_not_depend_on_where_its_keys_lie_in_the_cache(models):
+    """Requests that end within a batch free cells below those of the next."""
+    bundle, draw = models("f16")[0], np.random.default_rng(1)
+    requests = [reading(tuple(draw.integers(0, 256, 90 + 7 * n).tolist())) for n in range(12)]
+    assert logprobs(bundle, requests) == [logprobs(bundle, [request])[0] for request in requests]

@@ -179,7 +179,9 @@ def test_nan_that_an_earlier_version_kept_is_a_miss(tiny_bundle, tmp_path):
         assert bool(cache.get(tile)) == found
 
 
-def test_an_overflow_on_cuda_is_tried_again_in_float32(tiny_bundle, monkeypatch):
+def test_an_overflow_in_rounded_arithmetic_on_cuda_is_tried_again_in_float32(
+    tiny_bundle, monkeypatch
+):
     variable, logits = "GGML_CUDA_CUBLAS_COMPUTE_TYPE", language_model.Context.logits
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(language_model, "gpu_handle", lambda _: None)
@@ -188,7 +190,7 @@ def test_an_overflow_on_cuda_is_tried_again_in_float32(tiny_bundle, monkeypatch)
         return logits(context, index) * (1 if os.environ.get(variable) == "f32" else np.inf)
 
     monkeypatch.setattr(language_model.Context, "logits", overflowing)
-    engine = Engine(Bundle.open(tiny_bundle), Device("cuda"))
+    engine = Engine(Bundle.open(tiny_bundle), Device("cuda", arithmetic="rounded"))
     events = list(engine.run([Request((1, n), ((1, 3),)) for n in range(3)]))
     outputs = dict(event for event in events if not isinstance(event, str))
     assert sum("overflows float16" in event for event in events if isinstance(event, str)) == 1

@@ -21,14 +21,16 @@ from rmtui.errors import InputError
 from rmtui.exporters.export import export
 from rmtui.exporters.options import ExportOptions
 from rmtui.items import Image, Item, Message, hash_of_file
-from rmtui.kernels.devices import ROUNDED
+from rmtui.kernels.devices import FLOAT16, FLOAT32
+from rmtui.kernels.memory import Sent
 from rmtui.kernels.worker import Worker
 from rmtui.scorers.spec import ScorerSpec
 
 DEVICE = os.environ.get("RMTUI_TEST_DEVICE", "vulkan")
 WIDTH = 256
 TOLERANCE = 0.02
-TOLERANCES = {"bf16": 0.08, "q8_0": 0.15, "q4_k_m": 0.15}
+TOLERANCES = {"bf16": 0.08}
+"""Beside bf16 weights, Vulkan rounds the activations to bf16 whatever it is told."""
 RESPONSES = [("The quick ones jump over 12 lazy dogs, and the owl says yes.",), ("No, never!",)]
 VISION = [name for name, family in FAMILIES.items() if family.image]
 
@@ -41,6 +43,14 @@ def bench():
         except InputError as error:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
         yield worker
+
+
+@pytest.fixture(autouse=True)
+def proofs(home, tmp_path_factory):
+    """The device proves itself once for all the tests."""
+    (kept := tmp_path_factory.getbasetemp() / "proofs").mkdir(exist_ok=True)
+    (home / "cache").mkdir(parents=True)
+    (home / "cache" / "devices").symlink_to(kept)
 
 
 def widened(family):
@@ -102,16 +112,17 @@ def items(tmp_path_factory):
 
 @pytest.fixture
 def both(bench, bundles, items, home):
-    """A family's results on the GPU and on the CPU, and the layers that the GPU had."""
+    """A family's results on the GPU and on the CPU, and what the GPU had."""
 
     def run(name, quant="f16", gpu_layers=None, **options):
         spec = ScorerSpec(bundles(name, quant), **options)
-        (gpu, layers), (cpu, _) = (
+        (gpu, offload), (cpu, _) = (
             bench.call("score", replace(spec, device=device), items(name), gpu_layers, str(home))
             for device in (DEVICE, "cpu")
         )
         assert [result.detail for result in gpu if result.status == "failed"] == []
-        return gpu, cpu, layers
+        assert offload.cpu_products == 0 < offload.gpu_products
+        return gpu, cpu, offload.layers
 
     return run
 
@@ -170,20 +181,66 @@ def test_cold(both, name):
     check(*both(name, kind="head", reuse=False)[:2])
 
 
-@pytest.mark.parametrize(("name", "kind"), [("idefics3", "rating"), ("gemma3", "head")])
-def test_partial_offload(both, name, kind):
-    gpu, cpu, layers = both(name, kind=kind, gpu_layers=2)
+@pytest.mark.parametrize("name", [*FAMILIES, "hybrid"])
+def test_q8_0_with_half_of_the_weights_on_the_host(both, name):
+    half = layers_of(name) // 2
+    gpu, cpu, layers = both(name, "q8_0", half, kind="rating")
     check(gpu, cpu)
-    assert layers == 2 < layers_of(name)
+    assert layers == half
 
 
-@pytest.mark.parametrize("quant", ["bf16", "q8_0", "q4_k_m"])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"tower": "visits", "sent": Sent(1, output=True)},
+        {"tower": "host"},
+        {"sent": Sent(2, output=True, attention=True)},
+        {"cache_on_gpu": False},
+    ],
+    ids=["a visiting tower", "a tower on the host", "all weights sent", "a cache on the host"],
+)
+def test_plans_for_small_cards(bench, bundles, items, home, changes):
+    spec, given = ScorerSpec(bundles("qwen2_5_vl", "f16"), "rating"), items("qwen2_5_vl")
+    gpu = bench.call("planned", replace(spec, device=DEVICE), given, str(home), changes)
+    check(gpu, bench.call("score", replace(spec, device="cpu"), given, None, str(home))[0])
+
+
+@pytest.mark.parametrize("quant", ["bf16", "q4_k_m"])
 @pytest.mark.parametrize("name", ["idefics3", "qwen2_5_vl"])
-def test_other_weights(bench, both, name, quant):
-    rounds = any(bench.call("device", each).arithmetic == ROUNDED for each in (DEVICE, "cpu"))
-    # Beside bf16 weights, Vulkan rounds the activations whatever it is told.
-    tolerance = TOLERANCES[quant] if rounds or quant == "bf16" else TOLERANCE / 4
-    check(*both(name, quant, kind="head")[:2], tolerance)
+def test_other_weights(both, name, quant):
+    check(*both(name, quant, kind="head")[:2], TOLERANCES.get(quant, TOLERANCE))
+
+
+def test_float16_is_the_default_and_float32_is_closer(bench, bundles, rmtui, sql, write_rows):
+    rows = [{"prompt": f"{n}?", "chosen": RESPONSES[0][0], "rejected": "No."} for n in range(4)]
+    command = ("run", write_rows(rows), "--model", bundles("qwen2", "q8_0"), "--name")
+    rmtui(*command, "cpu", "--device", "cpu")
+    rmtui(*command, FLOAT16, "--device", DEVICE)
+    rmtui(*command, FLOAT32, "--device", DEVICE, "--arithmetic", FLOAT32, "--limit", 2)
+    # A run keeps the arithmetic that it began in.
+    assert "began with float32" in rmtui(*command, FLOAT32, "--device", DEVICE).err
+    query = "SELECT run, list(score ORDER BY row, position) AS s FROM scores GROUP BY run"
+    scores = {row["run"]: np.array(row["s"]) for row in sql(query)}
+    half, full = (np.abs(scores[name] - scores["cpu"]).max() for name in (FLOAT16, FLOAT32))
+    assert bench.call("device", DEVICE).arithmetic == FLOAT16
+    assert full < TOLERANCE / 4
+    assert 0 < half < TOLERANCE
+    assert list(scores[FLOAT16]) != list(scores[FLOAT32])
+
+
+def test_photos_share_their_passes_over_sent_weights(
+    bench, bundles, rmtui, write_rows, monkeypatch
+):
+    monkeypatch.setenv("RMTUI_GPU_LAYERS", "2")
+    rows = [
+        {"prompt": "What?", "image": f"{n}.png", "chosen": "A kite.", "rejected": "No."}
+        for n in range(24)
+    ]
+    command = ("run", write_rows(rows), "--model", bundles("qwen2_5_vl", "q8_0"), "--as", "judge")
+    work = rmtui(*command, "--device", DEVICE, "--json").json["work"]
+    print(work)
+    assert work["images_encoded"] == 24
+    assert 0 < work["passes"] <= work["tokens_evaluated"] / 1500
 
 
 def test_a_run_records_its_device(bench, bundles, rmtui, sql, write_rows):

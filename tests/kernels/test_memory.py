@@ -17,16 +17,18 @@ from rmtui.exporters.export import export
 from rmtui.exporters.random_qwen import write_random_qwen
 from rmtui.items import Image, Item, Message, hash_of_file
 from rmtui.kernels import engine as engines
-from rmtui.kernels.devices import CPU, Device
-from rmtui.kernels.memory import Need, Shape, estimate, host_plans
+from rmtui.kernels import language_model, projector
+from rmtui.kernels.advice import better_quant, check_tile, fit_or_refuse, warning
+from rmtui.kernels.devices import CPU, Device, Pace
+from rmtui.kernels.memory import Need, Sent, Shape, estimate
 from rmtui.kernels.model_shape import read_shape
 from rmtui.kernels.placement import Placement
-from rmtui.kernels.requests import Request
+from rmtui.kernels.requests import Request, Tile
 from rmtui.scorers.hosted import build_scorer
 from rmtui.scorers.spec import ScorerSpec, settle
 
 GB = 10**9
-NEED = Need(longest=3000, wanted=4024, outputs=4, tile=1024)
+NEED = Need(longest=3000, cells=150_000, outputs=4, tile=1024)
 
 
 def seven_billion(bits):
@@ -43,48 +45,67 @@ def laptop(monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=12 * GB))
 
 
-def place(shape, gigabytes, need=NEED):
-    placement = Placement(shape, Device("cuda", free_bytes=int(gigabytes * GB)))
-    fit = placement.fit(need)
+def card(shape, gigabytes, **pace):
+    return Placement(shape, Device("cuda", free_bytes=int(gigabytes * GB), pace=Pace(**pace)))
+
+
+def place(shape, gigabytes, need=NEED, **pace):
+    placement = card(shape, gigabytes, **pace)
+    fit = fit_or_refuse(placement, need)
     assert estimate(shape, need, fit).gpu <= gigabytes * GB
     assert fit.cells >= need.longest
-    return fit, placement.warning(need, fit)
+    return fit, warning(placement, need, fit)
 
 
-@pytest.mark.parametrize(
-    ("bits", "gigabytes", "whole", "advice"),
-    [
-        (4.9, 4, False, "All of it needs"),
-        (4.9, 8, True, None),
-        (8.5, 8, False, "--quant q5_k_m"),
-        (8.5, 16, True, None),
-        (16, 16, False, "--quant q8_0"),
-    ],
-)
-def test_a_model_is_fitted_to_the_card(bits, gigabytes, whole, advice):
-    shape = seven_billion(bits)
-    fit, warning = place(shape, gigabytes)
-    if whole:
-        assert (fit.gpu_layers, fit.tower_on_gpu, warning) == (29, True, None)
-    else:
-        assert f"{fit.gpu_layers} of 29 layers" in warning
-        assert advice in warning
-        assert fit.batch == 1024
-        one_more = replace(fit, gpu_layers=fit.gpu_layers + 1)
-        assert estimate(shape, NEED, one_more).gpu > gigabytes * GB
+@pytest.mark.parametrize(("bits", "gigabytes"), [(4.9, 8), (8.5, 16), (16, 24)])
+def test_a_model_that_fits_stays_whole(bits, gigabytes):
+    fit, words = place(seven_billion(bits), gigabytes)
+    assert (fit.sent, fit.cache_on_gpu, fit.tower != "host", words) == (Sent(), True, True, None)
 
 
-def test_the_context_gives_way_before_a_layer_and_the_tower_last():
-    shape, writing = seven_billion(4.9), replace(NEED, wanted=12000)
-    roomy, _ = place(shape, 16, writing)
-    tight, warning = place(shape, estimate(shape, writing, roomy).gpu / GB - 1.1, writing)
-    assert (tight.gpu_layers, tight.cells < roomy.cells, warning) == (29, True, None)
-    assert "and the vision tower" in place(shape, 2)[1]
-    assert place(shape, 4, replace(NEED, whole_tiles=True))[0].batch == NEED.tile
+def test_q8_0_on_8_gb_sends_the_output_layer_and_few_feed_forward_weights():
+    shape = seven_billion(8.5)
+    fit, words = place(shape, 7.3)
+    assert (fit.sent.output, fit.sent.attention, fit.cache_on_gpu) == (True, False, True)
+    assert (fit.tower, fit.batch >= 2048) == ("visits", True)
+    fewer = replace(fit, sent=replace(fit.sent, layers=fit.sent.layers - 1))
+    assert estimate(shape, NEED, fewer).gpu > 7.3 * GB
+    assert "faster than 4 bits with --refine" in words
+
+
+def test_a_model_that_writes_keeps_its_output_layer():
+    need = replace(NEED, cells=500_000, outputs=64, writers=1280, written=1280 * 256)
+    fit, _ = place(seven_billion(8.5), 7.3, need)
+    assert (fit.sent.output, fit.sent.layers > 0) == (False, True)
+
+
+def test_the_batch_follows_the_pace_of_the_card():
+    def batch(gigabytes, **pace):
+        return place(seven_billion(8.5), gigabytes, **pace)[0].batch
+
+    assert batch(7.3, bus=50e9) < batch(7.3, bus=3e9)
+    assert batch(24, overhead=5) < batch(24, overhead=400)
+
+
+def test_four_bits_are_advised_only_where_they_are_faster_with_refinement():
+    assert "--quant q8_0 would be" in place(seven_billion(16), 12)[1]
+    assert "--quant q8_0 is far more exact" in better_quant(card(seven_billion(4.9), 7.3), NEED)
+    narrow = {"flops": 100e12, "bus": 1e9}
+    assert "--quant q4_k_m, with a q8_0" in place(seven_billion(8.5), 7.3, **narrow)[1]
+    assert better_quant(card(seven_billion(4.9), 7.3, **narrow), NEED) is None
+
+
+def test_attention_and_the_tower_leave_the_card_last():
+    shape = seven_billion(4.9)
+    assert place(shape, 2.5)[0].tower == "visits"
+    assert "The CPU runs the vision tower" in place(shape, 1.5)[1]
+    assert place(shape, 1.5, replace(NEED, whole_tiles=True))[0].batch >= NEED.tile
+    assert place(shape, 4, replace(NEED, tower_stays=True))[0].tower == "stays"
 
 
 def test_long_items_are_named_when_they_are_what_does_not_fit():
-    assert "--max-tokens" in place(seven_billion(4.9), 8, Need(32000, 33024, 4, 1024))[1]
+    words = place(seven_billion(4.9), 8, Need(130_000, 130_000, 4, 1024))[1]
+    assert ("The CPU runs attention" in words, "--max-tokens" in words) == (True, True)
 
 
 def test_a_card_that_takes_nothing_is_an_error():
@@ -96,11 +117,11 @@ def test_a_photo_that_no_memory_holds_is_refused_with_a_size_that_fits():
     shape = seven_billion(4.9)
     placement = Placement(shape, Device("cuda", free_bytes=8 * GB))
     with pytest.raises(InputError, match=r"15,552 tokens needs 3\d\.\d+ GB") as refusal:
-        placement.check_tile(4032 * 3024 // 28**2)
+        check_tile(placement, 4032 * 3024 // 28**2)
     tokens = (int(str(refusal.value).split()[-1].rstrip(".")) // 28) ** 2
-    placement.check_tile(tokens)
-    assert (tokens >= 1024, place(shape, 8, Need(tokens, tokens, 1, tokens))[1]) == (True, None)
-    assert "--image-size" in place(shape, 8, Need(5200, 5200, 4, 5000))[1]
+    check_tile(placement, tokens)
+    assert (tokens >= 1024, place(shape, 8, Need(tokens, tokens, 1, tokens))[0].tower != "host") == (True, True)
+    assert "--image-size" in place(shape, 6, Need(7200, 7200, 4, 7000))[1]
 
 
 def test_a_run_refuses_that_photo_before_loading(tmp_path, monkeypatch):
@@ -120,12 +141,12 @@ def test_a_run_refuses_that_photo_before_loading(tmp_path, monkeypatch):
 
 
 def test_shared_memory_is_counted_once():
-    def warning(make):
+    def words(make):
         placement = Placement(seven_billion(11), Device("metal", free_bytes=16 * GB, make=make))
-        return placement.warning(NEED, placement.fit(NEED))
+        return warning(placement, NEED, placement.fit(NEED))
 
-    assert warning("discrete") is None
-    assert "Only 12.00 GB of memory are free" in warning("integrated")
+    assert words("discrete") is None
+    assert "Only 12.00 GB of memory are free" in words("integrated")
 
 
 def test_a_shortage_on_long_items_does_not_hold_back_short_ones():
@@ -133,28 +154,49 @@ def test_a_shortage_on_long_items_does_not_hold_back_short_ones():
     long = Need(20000, 20000, 4)
     for _ in range(3):
         placement.setbacks.append(placement.setback(long, placement.fit(long)))
-    assert (placement.fit(long).gpu_layers < 29, placement.fit(NEED).gpu_layers) == (True, 29)
+    assert (bool(placement.fit(long).sent), bool(placement.fit(NEED).sent)) == (True, False)
 
 
-def test_layers_return_and_the_warning_comes_before_loading(tiny_bundle, monkeypatch):
+def test_weights_return_and_the_warning_comes_before_loading(tiny_bundle, monkeypatch):
     told = []
 
     class Watched(engines.LanguageModel):
-        def __init__(self, path, device, layers):
-            told.append(layers)
+        def __init__(self, path, device, sent, pinned):
+            told.append(bool(sent))
             super().__init__(path, CPU)
-            self.gpu_layers = 3
 
     monkeypatch.setattr(engines, "LanguageModel", Watched)
     engine = engines.Engine(Bundle.open(tiny_bundle), Device("cuda"))
-    long = Need(4096, 4096, 0)
-    whole = replace(host_plans(long)[-1], gpu_layers=3)
-    engine.placement.free = estimate(engine.placement.shape, long, whole).gpu - 1
-    for length in (8, 4096, 8, 9):
+    engine.placement.shape, engine.placement.free = seven_billion(8.5), 8.5 * GB
+    for length in (8, 8000, 8, 9):
         for event in engine.run([Request((1,) * length, hidden=True)]):
             if isinstance(event, str):
-                told.append(event.partition(" fit")[0])
-    assert told == [-1, "2 of 3 layers", 2, -1]
+                told.append(event.partition(" the ")[0])
+    assert told == [False, "The model does not fit", True, False]
+
+
+def test_a_visiting_tower_and_the_cache_take_turns(tiny_bundle, monkeypatch):
+    engine, steps = engines.Engine(Bundle.open(tiny_bundle), Device("cuda")), []
+    tiles = [Tile(str(n), 16, lambda n=n: Pixels.new("RGB", (64, 64), 40 * n)) for n in range(5)]
+    requests = [Request((1, tile, end), hidden=True) for tile in tiles for end in (2, 3)]
+    expected = dict(engines.Engine(Bundle.open(tiny_bundle), CPU).run(requests))
+
+    def note(owner, name, mark):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: (steps.append(mark), real(*a, **k))[1])
+
+    for owner, marks in ((engines.Projector, "()"), (engines.Context, "[]")):
+        note(owner, "__init__", marks[0])
+        note(owner, "close", marks[1])
+    note(engines.Projector, "encode", "e")
+    for module in (language_model, projector):
+        monkeypatch.setattr(module, "gpu_handle", lambda _: None)
+    monkeypatch.setattr(engines, "KEPT_TILES", 3 * 16 * 64 * 4)
+    fit = engine.fit
+    monkeypatch.setattr(engine, "fit", lambda need: replace(fit(need), tower="visits"))
+    for index, output in engine.run(requests):
+        np.testing.assert_allclose(output.hidden, expected.pop(index).hidden, atol=0.02)
+    assert ("".join(steps), expected) == ("(eee)[](ee)[", {})
 
 
 def test_the_shape_comes_from_the_headers(smolvlm_bundle):
@@ -167,11 +209,11 @@ def test_a_refused_allocation_is_tried_again_smaller(tiny_bundle, monkeypatch):
     bundle, real, tried = Bundle.open(tiny_bundle), engines.Context, []
     expected = dict(engines.Engine(bundle, CPU).run(requests))
 
-    def scarce(model, cells, sequences, batch, *rest):
+    def scarce(model, cells, sequences, batch, *rest, **options):
         tried.append((cells, batch))
         if batch > room:
             raise AllocationError("failed to allocate")
-        return real(model, cells, sequences, batch, *rest)
+        return real(model, cells, sequences, batch, *rest, **options)
 
     monkeypatch.setattr(engines, "Context", scarce)
     engine, room = engines.Engine(bundle, CPU), 256

@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 
+from rmtui.events import Note
 from rmtui.scorers.hosted import build_scorer
 
 CUDA_ABORT = (
@@ -90,9 +91,10 @@ def deadly_token(fault, token, setup):
 def as_gpu(kind, build, setup):
     """The engine plans for a GPU of that kind, and computes on the CPU."""
     from rmtui.kernels import language_model, projector
-    from rmtui.kernels.devices import Device
+    from rmtui.kernels.devices import Device, Pace
     from rmtui.scorers import causal
 
-    causal.open_device = lambda *_: (Device(kind, free_bytes=8 * 10**9), "")
+    pace = Pace(overhead=2000)  # which makes large batches pay
+    causal.open_proven_device = lambda *_: (Device(kind, free_bytes=8 * 10**9, pace=pace), [Note("")])
     language_model.gpu_handle = projector.gpu_handle = lambda _: None
     return build(setup)

@@ -4,8 +4,8 @@ Each backend becomes a module that is loaded at run time, so a missing driver co
 alone. The work is kept in a cache folder: an interrupted build goes on where it stopped, and
 another virtual environment gets the finished wheel.
 
-The CPU backend gains the kernels in float32/, and CUDA's a way round its own. Both stay idle until
-kernels/arithmetic.py asks for them.
+The CPU backend gains the kernels in float32/, and llama.cpp the changes in patches/. All of them
+stay idle until rmtui asks for them.
 """
 
 import argparse
@@ -46,22 +46,6 @@ _ALWAYS = {
 }
 _X86_LEVELS = ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C")
 
-_CUBLAS_ONLY = 'getenv("RMTUI_CUDA_CUBLAS_ONLY")'
-_CUDA_EDITS = {
-    # GGML_CUDA_FORCE_CUBLAS would leave small batches to the kernels that round.
-    "if (bad_padding_clear || src1->type != GGML_TYPE_F32": (
-        f"if ({_CUBLAS_ONLY} || bad_padding_clear || src1->type != GGML_TYPE_F32"
-    ),
-    # An output layer is widened a part at a time, or it would take gigabytes.
-    "constexpr size_t max_src0_convert_size = 512ull": (
-        f"const size_t max_src0_convert_size = ({_CUBLAS_ONLY} ? 128ull : 512ull)"
-    ),
-    "src0->type == GGML_TYPE_BF16) &&\n            src0_f32_size >": (
-        f"src0->type == GGML_TYPE_BF16 || ({_CUBLAS_ONLY} && ggml_is_quantized(src0->type))) &&\n"
-        "            src0_f32_size >"
-    ),
-}
-
 
 def pinned_version() -> str:
     found = re.search(r'"llama-cpp-python==(.+)"', (ROOT / "pyproject.toml").read_text("utf-8"))
@@ -94,23 +78,33 @@ def source_archive() -> Path:
     return archive
 
 
-def _unpacked(archive: Path) -> Path:
+def patches() -> str:
+    return "".join(path.read_text("utf-8") for path in sorted(HERE.glob("patches/*.patch")))
+
+
+def patched_source(archive: Path) -> Path:
+    """Unpacked again whenever the patches change. The other files keep their times, and objects."""
     source = cache_folder() / f"llama_cpp_python-{pinned_version()}"
-    if not source.exists():
-        source.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=source.parent) as folder, tarfile.open(archive) as tar:
-            tar.extractall(folder, filter="data")
-            Path(folder, source.name).rename(source)
+    stamp = source / "applied.patch"
+    applied = stamp.read_text("utf-8") if stamp.exists() else ""
+    if applied == patches():
+        return source
+    if not shutil.which("patch"):
+        raise SystemExit("llama.cpp is changed with the program `patch`. Install it.")
+    source.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=source.parent) as folder, tarfile.open(archive) as tar:
+        tar.extractall(folder, filter="data")
+        fresh = Path(folder, source.name)
+        code = fresh / "vendor" / "llama.cpp"
+        for name in re.findall(r"^\+\+\+ b/(.+)$", applied, re.MULTILINE):
+            (code / name).touch()
+        (fresh / stamp.name).write_text(patches(), "utf-8", newline="\n")
+        command = ["patch", "-p1", "--silent", "--fuzz=0", "--input", str(fresh / stamp.name)]
+        if subprocess.run(command, cwd=code, stdin=subprocess.DEVNULL).returncode:
+            raise SystemExit(f"The patches in {HERE / 'patches'} do not fit this llama.cpp.")
+        shutil.rmtree(source, ignore_errors=True)
+        fresh.rename(source)
     return source
-
-
-def edit_cuda(code: str) -> str:
-    """ggml-cuda.cu, able to send every matrix product to cuBLAS."""
-    for old, new in _CUDA_EDITS.items():
-        if new not in code and code.count(old) != 1:
-            raise SystemExit(f"ggml-cuda.cu has changed, so _CUDA_EDITS must too. It lacks: {old}")
-        code = code.replace(old, new)
-    return code
 
 
 def compilable() -> list[str]:
@@ -171,15 +165,12 @@ def build_wheel(backends: Sequence[str], *, portable: bool, archive: Path | None
     options = cmake_options(backends, portable=portable)
     extra = os.environ.get("CMAKE_ARGS", "")
     additions = [path.read_text("utf-8") for path in sorted(HERE.glob("float32/*"))]
-    additions += [(HERE / "trim.cmake").read_text("utf-8"), repr(_CUDA_EDITS)]
+    additions += [(HERE / "trim.cmake").read_text("utf-8"), patches()]
     recipe = repr([options, additions, extra, pinned_version(), platform.machine()])
     wheels = cache_folder() / "wheels" / _digest(recipe)
     if not any(wheels.glob("*.whl")):
         print("Compiling llama.cpp. On two cores that takes 10 to 30 minutes, once.", flush=True)
-        source = _unpacked(archive or source_archive())
-        cuda = source / "vendor/llama.cpp/ggml/src/ggml-cuda/ggml-cuda.cu"
-        if "cuda" in backends and (code := cuda.read_text("utf-8")) != edit_cuda(code):
-            cuda.write_text(edit_cuda(code), "utf-8")
+        source = patched_source(archive or source_archive())
         # CMake remembers its options, so a build for any card keeps apart from this card's.
         kind = ["portable"] if portable and "cuda" in backends else []
         work = source.with_name("-".join([source.name, "objects", *backends, *kind]))

@@ -85,7 +85,10 @@ class Queries {
                 visible[column] |= row[column] ^ HIDDEN;
             }
         }
-        for (int64_t column = 0; column < columns; column++) {
+        // patches/attention-masks.patch leaves the columns' order there.
+        const int32_t * order = mask && mask->extra ? (const int32_t *) mask->extra + sequence % mask->ne[3] * columns : nullptr;
+        for (int64_t i = 0; i < columns; i++) {
+            const int64_t column = order ? order[i] : i;
             if (visible[column] && !(cells && cells[column] < 0)) seen[seen_count++] = column;
         }
     }

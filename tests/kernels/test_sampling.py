@@ -1,0 +1,21 @@
+"""Drawing a token."""
+
+import numpy as np
+import pytest
+from scipy.stats import chisquare
+
+from rmtui.kernels.requests import Sampling
+from rmtui.kernels.sampling import Sampler
+
+
+@pytest.mark.parametrize(("top_p", "kept"), [(1, 6), (0.9, 5), (0.75, 4), (0.5, 3), (0.3, 1)])
+def test_draws_follow_the_nucleus(top_p, kept):
+    """It is the fewest tokens whose chances reach `top_p`, and any that tie with the last."""
+    tokens, chances = [700, 3, 300, 4, 999, 512], np.array([0.4, 0.16, 0.16, 0.13, 0.1, 0.05])
+    logits = np.full(1000, -np.inf, np.float32)
+    logits[tokens] = 0.7 * np.log(chances)
+    sampler = Sampler(Sampling(1, temperature=0.7, top_p=top_p))
+    counts = np.bincount([sampler.pick(logits) for _ in range(4000)], minlength=1000)
+    assert set(np.flatnonzero(counts)) == set(tokens[:kept])
+    expected = 4000 * chances[:kept] / chances[:kept].sum()
+    assert kept == 1 or chisquare(counts[tokens[:kept]], expected).pvalue > 0.001
