@@ -1,7 +1,7 @@
-"""A SmolVLM checkpoint with random weights, made without torch or a network."""
+"""Checkpoints with random weights, made without torch or a network. SmolVLM's are here."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from rmtui.kernels.devices import thread_count
 
 Shapes = dict[str, tuple[int, ...]]
-"""By module, in the order in which the weights are drawn."""
+"""By module or by tensor, in the order in which the weights are drawn."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Stack:
 
 @dataclass(frozen=True)
 class Size:
-    """The embedding table is padded to `vocabulary` rows."""
+    """A published model has a `vocabulary`, to which the embedding table is padded."""
 
     text: Stack
     cache_heads: int
@@ -37,6 +37,7 @@ class Size:
     patch: int
     shuffle: int
     vocabulary: int = 0
+    tied: bool = False
 
 
 _SMALL_TOWER = Stack(12, 768, 3072, 12)
@@ -82,9 +83,10 @@ def random_tokenizer(specials: Sequence[str], corpus: Sequence[str] = ()) -> Tok
     return tokenizer
 
 
-def attention_shapes(stack: Stack, cache_heads: int) -> Shapes:
+def attention_shapes(size: Size) -> Shapes:
     """With both norms of a text layer."""
-    width, cached = stack.width, stack.width // stack.heads * cache_heads
+    width = size.text.width
+    cached = width // size.text.heads * size.cache_heads
     return {
         **dict.fromkeys(["input_layernorm", "post_attention_layernorm"], (width,)),
         **dict.fromkeys(["self_attn.q_proj", "self_attn.o_proj"], (width, width)),
@@ -101,18 +103,27 @@ def each_layer(prefix: str, stack: Stack, layer: Shapes) -> Shapes:
     return {f"{prefix}.{n}.{name}": layer[name] for n in range(stack.layers) for name in layer}
 
 
+def tensors_of(modules: Shapes, has_bias: Callable[[str], bool]) -> Shapes:
+    tensors = {}
+    for name, shape in modules.items():
+        tensors[f"{name}.weight"] = shape
+        if has_bias(name):
+            tensors[f"{name}.bias"] = shape[:1]
+    return tensors
+
+
 def _shapes(size: Size, vocabulary: int) -> Shapes:
     width, seen, patch = size.text.width, size.tower.width, size.patch
     text, tower = "model.text_model.", "model.vision_model."
-    text_layer = attention_shapes(size.text, size.cache_heads) | gated_mlp_shapes(size.text)
+    text_layer = attention_shapes(size) | gated_mlp_shapes(size.text)
     tower_layer: Shapes = {
         **dict.fromkeys(["layer_norm1", "layer_norm2"], (seen,)),
         **{f"self_attn.{n}_proj": (seen, seen) for n in ("q", "k", "v", "out")},
         "mlp.fc1": (size.tower.inner, seen),
         "mlp.fc2": (seen, size.tower.inner),
     }
-    return {
-        "lm_head": (vocabulary, width),
+    modules: Shapes = {
+        **({} if size.tied else {"lm_head": (vocabulary, width)}),
         f"{text}embed_tokens": (vocabulary, width),
         f"{text}norm": (width,),
         "model.connector.modality_projection.proj": (width, seen * size.shuffle**2),
@@ -122,29 +133,41 @@ def _shapes(size: Size, vocabulary: int) -> Shapes:
         **each_layer(f"{text}layers", size.text, text_layer),
         **each_layer(f"{tower}encoder.layers", size.tower, tower_layer),
     }
+    return tensors_of(modules, lambda name: tower in name and "position" not in name)
 
 
 def random_weight(random: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
     noise = random.standard_normal(shape, dtype=np.float32)
+    if len(shape) == 1:
+        return 1 + noise / 10
     # At any smaller scale the logits would barely depend on the input.
-    return noise / np.float32(np.sqrt(noise[0].size)) if len(shape) > 1 else 1 + noise / 10
+    noise /= np.float32(np.sqrt(noise[0].size))
+    return noise
 
 
-def _weights(size: Size, vocabulary: int, seed: int) -> dict[str, NDArray[Any]]:
-    random, shapes = np.random.default_rng(seed), _shapes(size, vocabulary)
-    stored = np.float16 if size.vocabulary else np.float32
+def _drawn(name: str, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[Any]:
+    if name.endswith(".bias"):
+        return random.standard_normal(shape, dtype=np.float32) / 10
+    return random_weight(random, shape)
 
-    def module(name: str, random: np.random.Generator) -> dict[str, NDArray[Any]]:
-        weights = {f"{name}.weight": random_weight(random, shapes[name]).astype(stored)}
-        if "vision_model" in name and "position" not in name:
-            bias = random.standard_normal(shapes[name][0], dtype=np.float32) / 10
-            weights[f"{name}.bias"] = bias.astype(stored)
-        return weights
 
-    # Billions of numbers take a minute from one stream.
-    streams = random.spawn(len(shapes)) if size.vocabulary else [random] * len(shapes)
-    with ThreadPoolExecutor(thread_count() if size.vocabulary else 1) as pool:
-        return {n: w for each in pool.map(module, shapes, streams) for n, w in each.items()}
+def write_weights(folder: Path, size: Size, tensors: Shapes, seed: int) -> None:
+    """A published size gets a file for each tensor, so that a thread holds one at a time."""
+    random, about = np.random.default_rng(seed), {"format": "pt"}
+    if not size.vocabulary:
+        weights = {name: _drawn(name, shape, random) for name, shape in tensors.items()}
+        save_file(weights, folder / "model.safetensors", about)
+        return
+    files = {name: f"model-{n:05}.safetensors" for n, name in enumerate(tensors)}
+
+    def write(name: str, stream: np.random.Generator) -> None:
+        weight = _drawn(name, tensors[name], stream).astype(np.float16)
+        save_file({name: weight}, folder / files[name], about)
+
+    with ThreadPoolExecutor(thread_count()) as pool:
+        list(pool.map(write, tensors, random.spawn(len(tensors))))
+    index = json.dumps({"metadata": {}, "weight_map": files})
+    (folder / "model.safetensors.index.json").write_text(index, "utf-8")
 
 
 def stack_config(stack: Stack) -> dict[str, int]:
@@ -153,6 +176,16 @@ def stack_config(stack: Stack) -> dict[str, int]:
         "hidden_size": stack.width,
         "intermediate_size": stack.inner,
         "num_attention_heads": stack.heads,
+    }
+
+
+def text_config(size: Size, vocabulary: int, model_type: str) -> dict[str, object]:
+    return {
+        **stack_config(size.text),
+        "model_type": model_type,
+        "vocab_size": vocabulary,
+        "num_key_value_heads": size.cache_heads,
+        "max_position_embeddings": 8192,
     }
 
 
@@ -168,15 +201,8 @@ def write_random_checkpoint(
             "image_token_id": tokenizer.token_to_id("<image>"),
             "pad_token_id": None,
             "scale_factor": size.shuffle,
-            "tie_word_embeddings": False,
-            "text_config": {
-                **stack_config(size.text),
-                "model_type": "llama",
-                "vocab_size": vocabulary,
-                "num_key_value_heads": size.cache_heads,
-                "max_position_embeddings": 8192,
-                "rms_norm_eps": 1e-5,
-            },
+            "tie_word_embeddings": size.tied,
+            "text_config": {**text_config(size, vocabulary, "llama"), "rms_norm_eps": 1e-5},
             "vision_config": {
                 **stack_config(size.tower),
                 "image_size": size.tile,
@@ -195,19 +221,16 @@ def write_random_checkpoint(
             "image_seq_len": (size.tile // size.patch // size.shuffle) ** 2,
         },
     }
-    return write_checkpoint(folder, _weights(size, vocabulary, seed), tokenizer, TEMPLATE, files)
+    write_settings(folder, tokenizer, TEMPLATE, files)
+    write_weights(folder, size, _shapes(size, vocabulary), seed)
+    return folder
 
 
-def write_checkpoint(
-    folder: Path,
-    weights: dict[str, NDArray[Any]],
-    tokenizer: Tokenizer,
-    template: str,
-    files: Mapping[str, object],
-) -> Path:
+def write_settings(
+    folder: Path, tokenizer: Tokenizer, template: str, files: Mapping[str, object]
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(folder / "tokenizer.json"))
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
     (folder / "chat_template.jinja").write_text(template, "utf-8")
     tokens = {
         "tokenizer_class": "PreTrainedTokenizerFast",
@@ -216,4 +239,3 @@ def write_checkpoint(
     }
     for name, content in {**files, "tokenizer_config": tokens}.items():
         (folder / f"{name}.json").write_text(json.dumps(content, indent=2), "utf-8")
-    return folder
