@@ -1,7 +1,6 @@
 """The other peer: llama-cpp-python's chat handlers, on the bundle's own GGUF files."""
 
 import base64
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rmtui.bench.laps import Call, Lap, RaceEntry
-from rmtui.bundle import MODEL, PROJECTOR, TEMPLATE
+from rmtui.bundle import MODEL, TEMPLATE
 from rmtui.items import Content, Image, text_of
 from rmtui.kernels.backends import find_devices
 from rmtui.kernels.devices import thread_count
@@ -26,19 +25,6 @@ _PREFILLED = (
 """A space follows `Assistant:`, but not the newline in which other templates end."""
 
 
-def _sized_projector(entry: RaceEntry) -> Path:
-    """The handler has no option for the image size, which it reads from the projector."""
-    from gguf import GGUFReader
-
-    bundle, edge = entry.setup.bundle, entry.setup.spec.image_size
-    copy = entry.folder / PROJECTOR
-    shutil.copyfile(bundle.path(PROJECTOR), copy)
-    field = GGUFReader(copy, "r+").get_field("clip.vision.preproc_image_size")
-    if field and edge:
-        field.parts[field.data[0]][0] = edge
-    return copy
-
-
 class HandlerPeer:
     """For text it takes the plain handler, which keeps the prefix of the call before."""
 
@@ -50,7 +36,7 @@ class HandlerPeer:
         if prefill := recipe.prefill.rstrip(" "):
             template = _PREFILLED % {"template": template, "prefill": prefill}
         if images:
-            handler = formats.MTMDChatHandler(str(_sized_projector(entry)), False, gpu)
+            handler = formats.MTMDChatHandler(str(entry.sized_projector()), False, gpu)
         else:
             ends = (manifest.special_tokens.get(name, "") for name in ("eos_token", "bos_token"))
             handler = formats.Jinja2ChatFormatter(template, *ends).to_chat_handler()

@@ -1,10 +1,12 @@
 """What the contestants have in common."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rmtui.items import Item, Judgement, Message
+from rmtui.bundle import PROJECTOR
+from rmtui.items import Item, Judgement, Message, Work
 from rmtui.kernels.devices import Device
 from rmtui.scorers.prompts import Shown, askings, conversation, question
 from rmtui.scorers.spec import Setup
@@ -32,7 +34,7 @@ class Lap:
     seconds: float
     calls: int
     scores: dict[Key, float] = field(default_factory=dict)
-    engine_seconds: float = 0.0
+    work: Work = field(default_factory=Work)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,31 @@ class RaceEntry:
     device: Device
     folder: Path
     as_reward: bool = False
+
+    def sized_projector(self) -> Path:
+        """llama.cpp's own tools take the size of an image from the projector's file."""
+        from gguf import GGUFReader
+
+        projector, edge = self.setup.bundle.path(PROJECTOR), self.setup.spec.image_size
+        if not edge:
+            return projector
+        copy = shutil.copyfile(projector, self.folder / PROJECTOR)
+        if size := GGUFReader(copy, "r+").get_field("clip.vision.preproc_image_size"):
+            size.parts[size.data[0]][0] = edge
+        return copy
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A rival beside transformers, which gives no hidden states and so cannot run a head.
+
+    `start` is called in a process of its own, and is told whether the items have images. One that
+    `reuses_images` is timed on all calls, since a few cannot stand for them.
+    """
+
+    name: str
+    start: Callable[[RaceEntry, bool], object]
+    reuses_images: bool = False
 
 
 def calls_of(items: Sequence[Item], setup: Setup) -> list[Call]:

@@ -2,22 +2,27 @@
 
 from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
 
+from rmtui.bench.laps import RaceEntry
 from rmtui.bench.workloads import WORDS
 from rmtui.bundle import Bundle
 from rmtui.data.recipes.recipe import load_recipe
 from rmtui.errors import InputError
 from rmtui.events import Note
+from rmtui.exporters import random_model, random_qwen
 from rmtui.exporters.checkpoint import read_json
 from rmtui.exporters.export import export
 from rmtui.exporters.options import ExportOptions
-from rmtui.exporters.random_model import SIZES, write_random_checkpoint
 from rmtui.exporters.source import locate_offline
+from rmtui.kernels.devices import Device
+from rmtui.scorers.spec import ScorerSpec, settle
 from rmtui.upkeep.demo import SOURCE
 
+SIZES = random_model.SIZES | random_qwen.SIZES
 _FALLBACK = "256m"
 
 
@@ -32,7 +37,7 @@ def _corpus() -> list[str]:
 def find_checkpoint(
     source: str | None, random: str | None, folder: Path
 ) -> Generator[Note, None, tuple[str, Path]]:
-    """Its name and its folder. Nothing is fetched."""
+    """Its name and its folder. Nothing is fetched, and a random one is made only once."""
     if not random:
         if found := locate_offline(source or SOURCE):
             return source or SOURCE, found
@@ -43,8 +48,13 @@ def find_checkpoint(
             )
         yield Note(f"{SOURCE} is not on this machine, so a random model of its size stands in.")
     size = random or _FALLBACK
-    yield Note(f"Making a random model of the size {size}.")
-    return f"random {size}", write_random_checkpoint(folder / "random", 0, SIZES[size], _corpus())
+    checkpoint, unfinished = folder / "random", folder / "unfinished"
+    if not checkpoint.exists():
+        yield Note(f"Making a random model of the size {size}.")
+        is_qwen = size in random_qwen.SIZES
+        write = random_qwen.write_random_qwen if is_qwen else random_model.write_random_checkpoint
+        write(unfinished, 0, SIZES[size], _corpus()).rename(checkpoint)
+    return f"random {size}", checkpoint
 
 
 class Bundles:
@@ -64,3 +74,13 @@ class Bundles:
             yield Note(f"Exporting at {quant}.")
             export(self.checkpoint, out, ExportOptions(quant=quant, head=self.head))
         return Bundle.open(out)
+
+    def entry(
+        self, quant: str, device: Device, home: Path, **options: Any
+    ) -> Generator[Note, None, RaceEntry]:
+        """`options` are those of a `ScorerSpec`. An image is one tile, unless they give a size."""
+        bundle = yield from self.get(quant)
+        edge = options.pop("image_size", None) or (bundle.manifest.vision or {}).get("tile_size")
+        spec = ScorerSpec(str(bundle.folder), image_size=edge, device=device.option, **options)
+        home.mkdir(parents=True, exist_ok=True)
+        return RaceEntry(settle(spec), self.checkpoint, self.head, device, home)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from rmtui.bench.laps import Key, Lap, RaceEntry, key_of
 from rmtui.data.dataset import Dataset
 from rmtui.errors import EngineError
-from rmtui.items import Item, Result, text_of
+from rmtui.items import Item, Result, Work, text_of
 from rmtui.kernels.process_memory import peak_bytes
 from rmtui.runs.evaluation import evaluate
 from rmtui.runs.loaded import LoadedScorer
@@ -58,7 +58,7 @@ class OwnSide:
                 "Give other --data or --text-data."
             )
         scores = {key: score for result in results for key, score in _scores(result).items()}
-        return Lap(seconds, sum(len(r.inputs) for r in results), scores, work.engine_seconds)
+        return Lap(seconds, sum(len(r.inputs) for r in results), scores, work)
 
     def peak(self) -> int:
         return peak_bytes() + self._scorer.peak_memory()
@@ -81,7 +81,8 @@ class RewardSide:
             if reward is None:
                 raise EngineError("The rollouts could not be scored. Leave them out with --only.")
             scores[item.row, (n,)] = reward
-        return Lap(seconds, len(scores), scores, self._scorer.work.engine_seconds - before)
+        work = Work(engine_seconds=self._scorer.work.engine_seconds - before)
+        return Lap(seconds, len(scores), scores, work)
 
     def peak(self) -> int:
         return peak_bytes() + self._scorer.peak_memory()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image as Pillow
 
-from rmtui.bench.laps import Call, Lap, RaceEntry, calls_of
+from rmtui.bench.laps import Call, Lap, Peer, RaceEntry, calls_of
 from rmtui.bench.models import Bundles, find_checkpoint
 from rmtui.bench.timings import HANDLER, TRANSFORMERS, BenchTimings, Side, WorkloadTimings
 from rmtui.bench.workloads import WORKLOADS, Rounds, Workload, draw_items, with_one_criterion
@@ -22,11 +22,16 @@ from rmtui.items import Image, Item, Message
 from rmtui.kernels.crashes import lacks_memory
 from rmtui.kernels.devices import Device, thread_count
 from rmtui.kernels.worker import Worker, isolated
-from rmtui.scorers.spec import ScorerSpec, settle
 
 _WORTH_DOUBLING = 0.97
 _SAMPLE_CALLS, _GPU_SAMPLE_CALLS = 4, 64
 _GPU_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128)
+
+
+def _handler(entry: RaceEntry, images: bool) -> object:
+    from rmtui.bench.handler_peer import HandlerPeer
+
+    return HandlerPeer(entry, images)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,9 @@ class BenchOptions:
     device: str = "auto"
     rounds: int = 3
     size: int | None = None
+    peer: Peer = Peer(HANDLER, _handler)  # noqa: RUF009 - it is frozen
+    models: Path | None = None
+    """A folder that keeps the random checkpoint and the bundles for the next benchmark."""
 
 
 def _device(asked: str) -> tuple[Device, str]:
@@ -49,21 +57,24 @@ def _device(asked: str) -> tuple[Device, str]:
     return open_device(asked)
 
 
+def find_device(asked: str) -> tuple[Device, str]:
+    """With a line on the choice. No engine is loaded into this process."""
+    return isolated(_device, asked)
+
+
 def _is_fast(device: Device) -> bool:
     return device.is_gpu and device.make != "software"
 
 
-def _contestant(name: str, entry: RaceEntry, images: bool) -> object:
-    """Each is imported only in its own process, whose memory is then its own."""
+def start_transformers(entry: RaceEntry, dtype: str | None = None) -> object:
+    """Each contestant is imported only in its own process, whose memory is then its own."""
     os.environ["HF_HUB_OFFLINE"] = "1"
-    if name == TRANSFORMERS:
-        from rmtui.bench.transformers_peer import TransformersPeer
+    from rmtui.bench.transformers_peer import TransformersPeer
 
-        return TransformersPeer(entry)
-    if name == HANDLER:
-        from rmtui.bench.handler_peer import HandlerPeer
+    return TransformersPeer(entry, dtype)
 
-        return HandlerPeer(entry, images)
+
+def start_own(entry: RaceEntry) -> object:
     from rmtui.bench.own_side import OwnSide, RewardSide
 
     return RewardSide(entry) if entry.as_reward else OwnSide(entry)
@@ -81,6 +92,12 @@ def _warm_up_items(folder: Path, images: bool, count: int) -> list[Item]:
         prompt, extra = [Message("user", content)], {"rubric": ["It is ready."]}
         items.append(Item.from_source(row, prompt, responses, chosen=[0], extra=extra))
     return items
+
+
+def warm_ups(entry: RaceEntry, images: bool) -> list[list[Item]]:
+    """A GPU loads its kernels for each size of batch, so it gets a larger lap too."""
+    counts = [1, _GPU_SAMPLE_CALLS // 4] if _is_fast(entry.device) else [1]
+    return [_warm_up_items(entry.folder, images, count) for count in counts]
 
 
 def _doubled_while_it_pays(peer: Worker, calls: Sequence[Call]) -> int:
@@ -117,24 +134,20 @@ class _Race:
         self._warmed = False
 
     def _entry(self, name: str, workload: Workload) -> Generator[Note, None, RaceEntry]:
-        bundles, options = self._bundles, self._options
-        bundle = yield from bundles.get(workload.quant or options.quant)
-        edge = options.image_size or (bundle.manifest.vision or {}).get("tile_size")
-        spec = ScorerSpec(str(bundle.folder), image_size=edge, device=self._device.option)
+        quant, edge = workload.quant or self._options.quant, self._options.image_size
         # Workloads on the same items share a cache; any other starts cold.
         home = self._folder / "homes" / ("shared" if workload.items == "shared" else name)
-        home.mkdir(parents=True, exist_ok=True)
-        setup = settle(replace(spec, **workload.options))
-        return RaceEntry(
-            setup, bundles.checkpoint, bundles.head, self._device, home, workload.as_reward
+        entry = yield from self._bundles.entry(
+            quant, self._device, home, image_size=edge, **workload.options
         )
+        return replace(entry, as_reward=workload.as_reward)
 
     def _best_batch(self, entry: RaceEntry, calls: Sequence[Call], images: bool) -> int:
         """For transformers, found in a process whose memory is not counted."""
         if entry.setup.recipe.generate:
             return max(1, self._batches.get(images, 1) // entry.setup.spec.votes)
         if images not in self._batches:
-            with Worker(_contestant, TRANSFORMERS, entry, images) as peer:
+            with Worker(start_transformers, entry) as peer:
                 peer.call("lap", calls[:1], 1)
                 search = _fastest_of_all if _is_fast(self._device) else _doubled_while_it_pays
                 self._batches[images] = search(peer, calls)
@@ -144,44 +157,41 @@ class _Race:
         workload, images = WORKLOADS[name], bool(rounds[0][0].images)
         entry = yield from self._entry(name, workload)
         if workload.warm and not self._warmed:
-            with Worker(_contestant, "rmtui", entry, images) as own:
+            with Worker(start_own, entry) as own:
                 own.call("lap", [item for items in rounds for item in items])
         self._warmed |= workload.items == "shared"
         calls = [calls_of(items, entry.setup) for items in rounds]
         # For memory, the peer gets the batch that suits it best there.
         batch = 1 if name == "memory" else self._best_batch(entry, calls[0], images)
+        sampled, peer = calls, self._options.peer
         if images:  # each call costs a peer the same, so a few stand for all
             few = _GPU_SAMPLE_CALLS if _is_fast(self._device) else _SAMPLE_CALLS
             few = 1 if entry.setup.recipe.generate else few
-            calls = [some[: max(few, batch)] for some in calls]
-        # The handler gives no hidden states, so it cannot run a head.
-        names = [TRANSFORMERS] if entry.setup.recipe.kind == "head" else [TRANSFORMERS, HANDLER]
+            sampled = [some[: max(few, batch)] for some in calls]
+        asked = {TRANSFORMERS: sampled, peer.name: calls if peer.reuses_images else sampled}
         with ExitStack() as stack:
-            own, *peers = (
-                stack.enter_context(Worker(_contestant, n, entry, images))
-                for n in ["rmtui", *names]
-            )
-            warm_up = _warm_up_items(self._folder, images, 1)
-            own.call("lap", warm_up)
-            for peer in peers:
-                peer.call("lap", calls_of(warm_up, entry.setup)[:1], 1)
-            if _is_fast(self._device):  # a GPU loads its kernels for each size of batch
-                own.call("lap", _warm_up_items(self._folder, images, _GPU_SAMPLE_CALLS // 4))
-                peers[0].call("lap", calls[0], batch)
-            laps: list[list[Lap]] = []
-            singles: list[Lap] = []
-            for items, some in zip(rounds, calls, strict=True):
-                laps.append([own.call("lap", items), *(p.call("lap", some, batch) for p in peers)])
+            own = stack.enter_context(Worker(start_own, entry))
+            peers = {TRANSFORMERS: stack.enter_context(Worker(start_transformers, entry))}
+            if entry.setup.recipe.kind != "head":
+                peers[peer.name] = stack.enter_context(Worker(peer.start, entry, images))
+            for items in warm_ups(entry, images):
+                own.call("lap", items)
+                for worker in peers.values():
+                    worker.call("lap", calls_of(items, entry.setup)[: len(items)], 1)
+            if _is_fast(self._device):
+                peers[TRANSFORMERS].call("lap", sampled[0], batch)
+            own_laps, singles = list[Lap](), list[Lap]()
+            laps = {who: list[Lap]() for who in peers}
+            for n, items in enumerate(rounds):
+                own_laps.append(own.call("lap", items))
+                for who, worker in peers.items():
+                    laps[who].append(worker.call("lap", asked[who][n], batch))
                 if entry.setup.recipe.has_rubric:
                     singles.append(own.call("lap", with_one_criterion(items)))
-                yield Note(f"{workload.title}: round {len(laps)} of {len(rounds)}.")
-            sides = [
-                Side([lap[n] for lap in laps], worker.call("peak"))
-                for n, worker in enumerate([own, *peers])
-            ]
-        count = sum(map(len, rounds))
-        others = dict(zip(names, sides[1:], strict=True))
-        return WorkloadTimings(workload.title, count, batch, sides[0], others, singles)
+                yield Note(f"{workload.title}: round {n + 1} of {len(rounds)}.")
+            side = Side(own_laps, own.call("peak"))
+            others = {who: Side(laps[who], worker.call("peak")) for who, worker in peers.items()}
+        return WorkloadTimings(workload.title, sum(map(len, rounds)), batch, side, others, singles)
 
 
 def bench(options: BenchOptions) -> Generator[Event, None, BenchTimings]:
@@ -189,13 +199,14 @@ def bench(options: BenchOptions) -> Generator[Event, None, BenchTimings]:
         raise InputError(
             f"The peers need {' and '.join(absent)}. In rmtui's source: pip install '.[bench]'"
         )
-    device, note = isolated(_device, options.device)
+    device, note = find_device(options.device)
     yield Note(note)
     with tempfile.TemporaryDirectory(prefix="rmtui-bench-") as temporary:
         folder, size = Path(temporary), options.size or (128 if _is_fast(device) else 5)
         items = draw_items(folder, options.data, options.text_data, size, options.rounds)
-        model, checkpoint = yield from find_checkpoint(options.source, options.random, folder)
-        bundles = Bundles(checkpoint, folder)
+        models = options.models or folder
+        model, checkpoint = yield from find_checkpoint(options.source, options.random, models)
+        bundles = Bundles(checkpoint, models)
         sees = (yield from bundles.get(options.quant)).manifest.vision is not None
         race, outcomes = _Race(bundles, folder, options, device), {}
         for name, workload in WORKLOADS.items():

@@ -1,10 +1,11 @@
 """A benchmark's figures, as JSON and as tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from rmtui.bench.laps import Lap
+from rmtui.items import Work
 from rmtui.pages.model import Page, Section, Table
 from rmtui.pages.wording import counted, megabytes, number
 
@@ -15,6 +16,12 @@ TRANSFORMERS, HANDLER = "transformers", "llama-cpp-python"
 class Side:
     laps: Sequence[Lap]
     peak_bytes: int
+
+    @property
+    def work(self) -> dict[str, Any] | None:
+        """For a contestant that counts its tokens."""
+        work = sum((lap.work for lap in self.laps), Work())
+        return asdict(work) if work.tokens_requested else None
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,7 @@ class WorkloadTimings:
             "spread": [min(ratios), max(ratios)],
             "peak_bytes": peer.peak_bytes,
             "largest_difference": max(gaps, default=None),
+            "work": peer.work,
         }
 
     def as_json(self) -> dict[str, Any]:
@@ -54,7 +62,8 @@ class WorkloadTimings:
             "items": self.items,
             "calls": sum(lap.calls for lap in laps),
             "seconds": sum(lap.seconds for lap in laps),
-            "engine_seconds": sum(lap.engine_seconds for lap in laps),
+            "engine_seconds": sum(lap.work.engine_seconds for lap in laps),
+            "work": self.own.work,
             "peak_bytes": self.own.peak_bytes,
             "transformers_batch": self.batch,
             "ratio": min(peer["ratio"] for peer in peers.values()),

@@ -27,7 +27,10 @@ def _collated(name: str, tensors: Sequence[Any]) -> Any:
 
 
 class TransformersPeer:
-    def __init__(self, entry: RaceEntry) -> None:
+    """It computes in bfloat16 on a GPU and in float32 on the CPU, unless `dtype` names another."""
+
+    def __init__(self, entry: RaceEntry, dtype: str | None = None) -> None:
+        torch.backends.cudnn.allow_tf32 = False  # or float32 would not be float32
         torch.set_num_threads(thread_count())
         # torch has no Vulkan. On an NVIDIA or AMD card it has another way to the same GPU.
         kind = {"metal": "mps", "vulkan": "cuda"}.get(entry.device.kind, entry.device.kind)
@@ -46,7 +49,7 @@ class TransformersPeer:
             if vision
             else transformers.AutoModelForCausalLM
         )
-        self._dtype = torch.float32 if kind == "cpu" else torch.bfloat16
+        self._dtype = getattr(torch, dtype or ("float32" if kind == "cpu" else "bfloat16"))
         model = auto.from_pretrained(entry.checkpoint, dtype=self._dtype, trust_remote_code=False)
         self._model = model.to(self._device)
         self._inputs = SourceInputs(Origin(entry.checkpoint), entry.setup, vision=vision)

@@ -3,11 +3,11 @@
 import pytest
 
 from rmtui.bench.laps import Lap
+from rmtui.bench.models import SIZES
 from rmtui.bench.timings import BenchTimings, Side, WorkloadTimings
 from rmtui.bench.workloads import WORKLOADS, draw_items
 from rmtui.cli.commands.bench import command
 from rmtui.cli.terminal import show_page
-from rmtui.exporters.random_model import SIZES
 from rmtui.pages import FORMATS
 from rmtui.pages.writing import render
 
@@ -23,6 +23,15 @@ def test_all_contestants_give_the_same_scores(rmtui):
     for peer in (peer for own in (head, text, rollouts, rubric) for peer in own["peers"].values()):
         assert peer["largest_difference"] < 0.02
         assert peer["peak_bytes"] > 10**7
+
+
+def test_qwen_is_raced_as_on_a_gpu(rmtui, monkeypatch):
+    monkeypatch.setattr("rmtui.bench.race._is_fast", lambda _: True)
+    options = ("--random", "tiny-qwen", "--size", 1, "--rounds", 1, "--only", "shared")
+    (own,) = rmtui("bench", *options, "--json").json["workloads"].values()
+    assert (own["work"]["images_requested"], own["work"]["images_encoded"]) == (10, 1)
+    for peer in own["peers"].values():
+        assert (peer["calls_timed"], peer["largest_difference"] < 0.02) == (10, True)
 
 
 def test_a_sample_is_scaled_up_and_the_faster_peer_counts(capsys):

@@ -28,8 +28,9 @@ _WORKLOADS = [
 )
 @click.option(
     "--random",
-    type=choice("tiny", "256m", "500m", "2b"),
-    help="Make a SmolVLM of this size with random weights instead.",
+    type=choice("tiny", "256m", "500m", "2b", "tiny-qwen", "3b", "7b"),
+    help="Make a model of this size with random weights instead. The first four are SmolVLM's, "
+    "and the others Qwen2.5-VL's.",
 )
 @shared("--data", help="Pairs on images.  [default: generated]")
 @click.option("--text-data", type=PATH, help="Pairs of text.  [default: generated]")
