@@ -9,10 +9,13 @@ BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 # llama.cpp's GPU backends: auto, cpu for none, or some of cuda,metal,vulkan.
 FLAVOUR ?= auto
-ENGINE := tools/engine/build.py tools/engine/trim.cmake $(wildcard tools/engine/float32/*)
+ENGINE := tools/engine/build.py tools/engine/trim.cmake $(wildcard tools/engine/float32/*) \
+	$(wildcard tools/engine/patches/*)
 FREEZER := build/venv-$(FLAVOUR)
+# Only what docs/gpu-kit.md asks of a machine.
+BARE := build/venv-bare
 
-.PHONY: demo test lint reference binary check-binary gpu-kit clean
+.PHONY: demo test lint reference binary check-binary gpu-kit check-gpu-kit clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/$(BIN)/rmtui demo
@@ -42,7 +45,21 @@ check-binary: binary $(DEV)/installed
 	$(DEV)/$(BIN)/pytest tools/binary/check.py
 
 gpu-kit:
-	$(PYTHON) tools/gpu_kit/pack.py
+	$(PYTHON) tools/gpu_kit/pack.py $(KIT_PYTHON)
+
+# Outside the checkout, so that the kit finds nothing but what it carries.
+check-gpu-kit: gpu-kit $(BARE)/installed
+	kit=$$(mktemp -d) && trap 'rm -rf "$$kit"' EXIT && \
+		tar xf dist/rmtui-gpu-kit.tar -C "$$kit" --strip-components=1 && \
+		PYTHONPATH= RMTUI_BUILD_CACHE="$${RMTUI_BUILD_CACHE:-$$HOME/.cache/rmtui-build}" \
+		RMTUI_THREADS=1 OMP_NUM_THREADS=1 \
+		$(BARE)/bin/python "$$kit/check.py" --device vulkan --size tiny --seconds 3600
+
+$(BARE)/installed: Makefile
+	$(PYTHON) -m venv --clear $(BARE)
+	$(BARE)/bin/pip install --quiet --no-compile torch==2.13.0 "transformers==5.27.*" \
+		onnx onnxruntime pillow scipy
+	touch $@
 
 # ONNX Runtime's CPU build takes the place of the one with CUDA libraries.
 $(FREEZER)/installed: pyproject.toml $(ENGINE)

@@ -5,6 +5,7 @@ again. Name stages to run only those, whether or not they have passed.
 """
 
 import argparse
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -14,22 +15,27 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+import tomllib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 KIT = Path(__file__).resolve().parent
 WORK, REPORT = KIT / "work", KIT / "report.json"
-SITE = WORK / "site"
-STAGE_SECONDS = 570
-TOO_LARGE = {
-    **{name: name for name in ("torch", "transformers", "numpy", "scipy", "onnx", "onnxruntime")},
-    **{name: name for name in ("ml_dtypes", "psutil", "sentencepiece")},
-    "PIL": "pillow",
-    "yaml": "pyyaml",
+SITE, SOURCE = WORK / "site", KIT / "llama-cpp-python.tar.xz"
+FEW_TESTS = "qwen2_5_vl and (heads or judges)"
+"""The parity tests that --size tiny runs."""
+
+MEASURED = ("models", "bench", "arithmetic", "small_card", "memory")
+STAGES = ("install", "build", "server", "doctor", "parity", *MEASURED)
+_SHOWN = {
+    "pairs_per_second": "{:.1f} pairs a second",
+    "error": "an error of {:.4f}",
+    "refused": "refused",
+    "ratio": "{:.2f} times as fast as the faster peer",
+    "aim": "with an aim of {}",
 }
-"""Modules that the machine must have already, with their packages."""
 
 Figures = dict[str, Any]
 
@@ -40,16 +46,32 @@ class StageError(Exception):
         self.figures = figures or {}
 
 
+class OutOfTimeError(StageError):
+    def __init__(self) -> None:
+        super().__init__("It ran out of time. Run this again to go on.")
+
+
+def absent_needs() -> list[str]:
+    """What this machine lacks, of all that the kit does not carry."""
+    project = tomllib.loads((KIT / "pyproject.toml").read_text("utf-8"))
+    packages: dict[str, str] = {}
+    for package, module in project["tool"]["gpu-kit"]["provided"].items():
+        packages.setdefault(module, package)
+    absent = [name for module, name in packages.items() if not importlib.util.find_spec(module)]
+    return absent + [tool for tool in ("c++", "cmake", "make", "patch") if not shutil.which(tool)]
+
+
 class Kit:
-    def __init__(self, device: str, size: str) -> None:
-        self.device, self.size = device, size
-        self._deadline, self._log = 0.0, WORK / "log"
+    def __init__(self, device: str, size: str, seconds: float | None) -> None:
+        self.device, self.size, self._log = device, size, WORK / "log"
+        self._deadline = time.monotonic() + seconds if seconds else None
         self._environment = {
             "RMTUI_BUILD_CACHE": str(WORK / "engine"),
             **os.environ,
             "PYTHONPATH": os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")])),
             "RMTUI_HOME": str(WORK / "home"),
             "RMTUI_TEST_DEVICE": device,
+            "PYTHONDONTWRITEBYTECODE": "",  # each of many processes would compile the source again
             "HF_HUB_OFFLINE": "1",
             "PIP_NO_INDEX": "1",
             "CI": "true",  # a missing device fails the tests, which would otherwise skip
@@ -71,12 +93,13 @@ class Kit:
             ) as process,
         ):
             try:
-                output, _ = process.communicate(timeout=self._deadline - time.monotonic())
+                left = self._deadline and self._deadline - time.monotonic()
+                output, _ = process.communicate(timeout=left)
             except (subprocess.TimeoutExpired, KeyboardInterrupt) as error:
                 os.killpg(process.pid, signal.SIGKILL)
                 if isinstance(error, KeyboardInterrupt):
                     raise
-                raise StageError("It ran out of time. Run this again to go on.") from None
+                raise OutOfTimeError from None
             log.write(output)
         if process.returncode and not (may_fail and output):
             raise StageError(self._log.read_text(errors="replace")[-3000:])
@@ -87,21 +110,32 @@ class Kit:
         self.python("-m", "pip", "install", *options, *wheels)
 
     def install(self) -> Figures:
-        absent = [
-            name for module, name in TOO_LARGE.items() if not importlib.util.find_spec(module)
-        ]
-        absent += [tool for tool in ("cmake", "c++") if not shutil.which(tool)]
-        if absent:
-            raise StageError(f"Install these first, which are too large for the kit: {absent}.")
+        wanted, own = (KIT / "python-version").read_text(), "{}.{}".format(*sys.version_info)
+        if wanted != own:
+            raise StageError(
+                f"This kit's wheels are for Python {wanted}. Run it with that, or pack another "
+                f"with `make gpu-kit KIT_PYTHON={own}`."
+            )
+        if absent := absent_needs():
+            raise StageError(f"Install these first, which the kit does not carry: {absent}.")
         names = {wheel.name.partition("-")[0] for wheel in KIT.glob("wheels/*.whl")}
         self._install("--find-links", KIT / "wheels", *sorted(names))
-        return {"python": platform.python_version(), "cores": os.cpu_count()}
+        versions = {name: importlib.metadata.version(name) for name in ("torch", "transformers")}
+        return {"python": platform.python_version(), **versions, "cores": os.cpu_count()}
 
     def build(self) -> Figures:
-        source = ("--source", KIT / "llama-cpp-python.tar.xz", "--no-install")
+        source = ("--source", SOURCE, "--no-install")
         output = self.python("tools/engine/build.py", self.device.partition(":")[0], *source)
         self._install(wheel := Path(output.splitlines()[-1]))
         return {"wheel_bytes": wheel.stat().st_size}
+
+    def server(self) -> Figures:
+        # Nothing is learnt from a tiny model's timings, and optimising takes most of the time.
+        flags = "-O0 -DNDEBUG" if self.size == "tiny" else "-O3 -DNDEBUG"
+        program = self.python("tools/gpu_kit/build_server.py", SOURCE, flags).strip()
+        (link := WORK / "llama-server").unlink(missing_ok=True)
+        link.symlink_to(program)
+        return {"flags": flags}
 
     def doctor(self) -> Figures:
         arguments = ("doctor", "--self-test", "--json", "--device", self.device)
@@ -117,8 +151,12 @@ class Kit:
     def parity(self) -> Figures:
         results = WORK / "parity.xml"
         options = ["-q", f"--junitxml={results}", "-o", "junit_logging=system-out"]
-        options += ["-n", str(min(6, (os.cpu_count() or 1) // 3))]
+        workers = min(6, (os.cpu_count() or 1) // 3)
+        options += ["-k", FEW_TESTS] if self.size == "tiny" else ["-n", str(workers)]
+        results.unlink(missing_ok=True)
         self.python("-m", "pytest", *options, "tests/kernels/test_gpu.py", may_fail=True)
+        if not results.exists():
+            raise StageError(self._log.read_text(errors="replace")[-3000:])
         figures: Figures = {"passed": 0, "skipped": 0, "failed": {}, "differences": {}}
         for case in ElementTree.parse(results).iter("testcase"):
             name, problems = case.get("name"), [*case.iter("failure"), *case.iter("error")]
@@ -132,34 +170,33 @@ class Kit:
             raise StageError("Some tests failed.", figures)
         return figures
 
-    def memory(self) -> Figures:
-        script = ("tools/gpu_kit/memory.py", self.device, self.size, WORK / "models")
+    def measure(self, stage: str) -> Figures:
+        script = ("tools/gpu_kit/measure.py", stage, self.device, self.size, WORK)
         figures: Figures = json.loads(self.python(*script))
-        if failed := [name for name, case in figures["cases"].items() if not case["ok"]]:
-            raise StageError(f"These cases failed: {failed}.", figures)
+        if failed := {name: case for name, case in figures["cases"].items() if not case["ok"]}:
+            raise StageError(f"These cases failed: {json.dumps(failed, indent=1)}", figures)
         return figures
 
-    def bench(self) -> Figures:
-        options = ["--random", self.size, "--device", self.device, "--json"]
-        options += ["--only", "pair", "--only", "shared"]
-        options += ["--size", "1", "--rounds", "1"] if self.size == "tiny" else []
-        return dict(json.loads(self.python("-m", "rmtui", "bench", *options)))
-
-    def run(self, stage: Callable[["Kit"], Figures]) -> Figures:
-        start, self._log = time.monotonic(), WORK / f"{stage.__name__}.log"
-        self._deadline = start + STAGE_SECONDS
+    def run(self, stage: str) -> Figures:
+        start, self._log = time.monotonic(), WORK / f"{stage}.log"
         self._log.write_text("")
         try:
-            outcome = {"ok": True, "figures": stage(self)}
+            figures = self.measure(stage) if stage in MEASURED else getattr(self, stage)()
+            outcome = {"ok": True, "figures": figures}
         except StageError as error:
             outcome = {"ok": False, "problem": str(error), "figures": error.figures}
+            outcome["unfinished"] = isinstance(error, OutOfTimeError)
         return {"seconds": round(time.monotonic() - start), **outcome}
 
 
-STAGES = {
-    stage.__name__: stage
-    for stage in (Kit.install, Kit.build, Kit.doctor, Kit.parity, Kit.memory, Kit.bench)
-}
+def summary(figures: Figures) -> Iterator[str]:
+    """A line for each case that has a speed or an error."""
+    for name, case in figures.get("cases", {}).items():
+        words = [
+            form.format(case[key]) for key, form in _SHOWN.items() if case.get(key) is not None
+        ]
+        if words:
+            yield f"  {name}: {', '.join(words)}"
 
 
 def check(kit: Kit, named: Sequence[str]) -> bool:
@@ -172,11 +209,12 @@ def check(kit: Kit, named: Sequence[str]) -> bool:
     for name in named or STAGES:
         if named or not stages.get(name, {}).get("ok"):
             print(f"{name} ...", end=" ", flush=True)
-            outcome = stages[name] = kit.run(STAGES[name])
+            outcome = stages[name] = kit.run(name)
             REPORT.write_text(json.dumps(report, indent=1) + "\n")
             verdict = "ok" if outcome["ok"] else f"FAILED\n{outcome['problem']}"
-            print(f"{outcome['seconds']} s, {verdict}", flush=True)
-        if name in ("install", "build") and not stages[name]["ok"]:
+            lines = [f"{outcome['seconds']} s, {verdict}", *summary(outcome["figures"])]
+            print(*lines, sep="\n", flush=True)
+        if stages[name].get("unfinished") or (name in STAGES[:2] and not stages[name]["ok"]):
             break
     print(f"The report is {REPORT}, and the logs are in {WORK}.")
     return all(stage["ok"] for stage in stages.values())
@@ -186,11 +224,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stages", nargs="*", metavar="STAGE", help=", ".join(STAGES))
     parser.add_argument("--device", default="cuda", help="cuda (the default) or vulkan")
-    parser.add_argument("--size", default="2b", choices=["tiny", "256m", "500m", "2b"])
+    parser.add_argument("--size", default="7b", choices=["tiny", "256m", "500m", "2b", "3b", "7b"])
+    parser.add_argument("--seconds", type=float, metavar="N", help="stop after so long")
     given = parser.parse_args()
     if unknown := set(given.stages) - set(STAGES):
         parser.error(f"There is no stage {', '.join(unknown)}. Choose from: {', '.join(STAGES)}.")
-    sys.exit(not check(Kit(given.device, given.size), given.stages))
+    if given.device.partition(":")[0] not in ("cuda", "vulkan"):
+        parser.error(f"The kit has no backend for {given.device}. Give cuda or vulkan.")
+    sys.exit(not check(Kit(given.device, given.size, given.seconds), given.stages))
 
 
 if __name__ == "__main__":

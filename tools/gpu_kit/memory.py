@@ -1,23 +1,21 @@
-"""`memory.py DEVICE SIZE FOLDER`: holds a card to a laptop's memory, and compares plans with peaks.
+"""Holds a card to a laptop's memory, and compares plans with peaks.
 
-Prints JSON. A case is ok when every item was scored, and the GPU gave no more than was planned.
+A case is ok when every item was scored, and the GPU gave no more than was planned.
 """
 
-import json
 import os
 import random
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from rmtui.bench.models import Bundles, find_checkpoint
-from rmtui.bench.workloads import draw_items, prose
+from holder import GB, SMALL_CARD, Holder
+from rig import Figures, Rig
+
+from rmtui.bench.workloads import prose
 from rmtui.cli.progress import follow
-from rmtui.errors import RmtuiError
 from rmtui.events import Note
 from rmtui.items import Item, Message
 from rmtui.kernels.worker import Worker
@@ -25,7 +23,6 @@ from rmtui.scorers.hosted import HostedScorer, build_scorer
 from rmtui.scorers.protocol import Finished
 from rmtui.scorers.spec import ScorerSpec, Setup, settle
 
-GB = 10**9
 SLACK = 1.05
 """A peak may pass its plan by this factor."""
 
@@ -34,42 +31,21 @@ SLACK = 1.05
 class Case:
     items: str
     options: dict[str, Any] = field(default_factory=dict)
-    quant: str = "f16"
-    card: float = 8 * GB
+    quant: str = "q8_0"
+    card: float = SMALL_CARD
     taken_later: float | None = None
     """Once it has run a little, another program takes all but this much."""
 
 
 CASES = {
     "judge": Case("shared", {"kind": "judge"}),
-    "head": Case("head", {"kind": "head"}),
+    "head at f16": Case("head", {"kind": "head"}, "f16"),
     "implicit": Case("text", {"kind": "implicit"}),
     "votes at q4_k_m": Case("pair", {"votes": 5, "max_new_tokens": 32, "kind": "judge"}, "q4_k_m"),
     "long items at q4_k_m": Case("long", {"kind": "head"}, "q4_k_m"),
     "judge on 4 GB": Case("pair", {"kind": "judge"}, card=4 * GB),
     "memory taken during the run": Case("shared", {"kind": "judge"}, taken_later=0.02 * GB),
 }
-
-
-class Holder:
-    """Takes a card's memory through torch, with plain allocations."""
-
-    def __init__(self) -> None:
-        import torch
-
-        self._torch, self._blocks = torch, list[Any]()
-
-    def can_hold(self) -> bool:
-        return bool(self._torch.cuda.is_available())
-
-    def leave(self, size: float) -> None:
-        cuda = self._torch.cuda
-        if self.can_hold():
-            if cuda.mem_get_info()[0] < size:
-                self._blocks.clear()
-                cuda.empty_cache()
-            if (excess := cuda.mem_get_info()[0] - int(size)) > 2**25:
-                self._blocks.append(self._torch.empty(excess, dtype=self._torch.uint8, device=0))
 
 
 def watched(setup: Setup) -> object:
@@ -96,7 +72,9 @@ def watched(setup: Setup) -> object:
     return scorer
 
 
-def run_case(case: Case, spec: ScorerSpec, items: Sequence[Item], holder: Worker) -> dict[str, Any]:
+def run_case(rig: Rig, case: Case, items: Sequence[Item], holder: Worker) -> Figures:
+    bundle = follow(rig.bundles.get(case.quant))
+    spec = ScorerSpec(str(bundle.folder), device=rig.device.option, **case.options)
     holder.call("leave", case.card)
     with closing(HostedScorer(settle(spec), watched)) as scorer:
         if case.taken_later:
@@ -108,7 +86,9 @@ def run_case(case: Case, spec: ScorerSpec, items: Sequence[Item], holder: Worker
         figures: dict[str, Any] = scorer.call("figures")
     results = [result for e in events if isinstance(e, Finished) for result in e.results]
     failed = [result.detail for result in results if result.status == "failed"]
-    within = bool(case.taken_later) or (figures["peak"] or 0) <= SLACK * figures["planned"]
+    # Memory that is shared with the machine rises and falls with every other program.
+    unknown = case.taken_later or rig.device.shares_memory
+    within = bool(unknown) or (figures["peak"] or 0) <= SLACK * figures["planned"]
     return {
         "ok": len(results) == len(items) and not failed and within,
         **figures,
@@ -119,30 +99,12 @@ def run_case(case: Case, spec: ScorerSpec, items: Sequence[Item], holder: Worker
     }
 
 
-def main(device: str, size: str, folder: Path) -> None:
+def memory(rig: Rig) -> Figures:
     os.environ["RMTUI_IMAGE_CACHE_MB"] = "0"
-    folder /= size
-    if not (folder / "random" / "tokenizer_config.json").exists():
-        follow(find_checkpoint(None, size, folder))
-    bundles, tiny = Bundles(folder / "random", folder), size == "tiny"
-    drawn = draw_items(folder / str(time.time_ns()), None, None, 1 if tiny else 24, 1)
-    items = {name: rounds[0] for name, rounds in drawn.items()}
-    long = [Message("user", (prose(random.Random(0), 300 if tiny else 6000),))]
+    items = rig.items(1 if rig.is_tiny else 24)
+    long = [Message("user", (prose(random.Random(0), 300 if rig.is_tiny else 6000),))]
     items["long"] = [Item.from_source(0, long, [("Yes.",), ("No.",)])]
-    cases = {}
-    with Worker(Holder) as holder:
+    with Worker(Holder, rig.device) as holder:
         for name, case in CASES.items():
-            bundle = follow(bundles.get(case.quant))
-            spec = ScorerSpec(str(bundle.folder), device=device, **case.options)
-            try:
-                cases[name] = run_case(case, spec, items[case.items], holder)
-            except RmtuiError as error:
-                cases[name] = {"ok": False, "error": str(error)}
-            print(name, cases[name], file=sys.stderr, flush=True)
-        print(json.dumps({"held": holder.call("can_hold"), "cases": cases}))
-
-
-if __name__ == "__main__":
-    import memory  # under its own name, by which a worker finds it
-
-    memory.main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+            rig.case(name, run_case, rig, case, items[case.items], holder)
+        return {"held": holder.call("can_hold")}
