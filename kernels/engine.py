@@ -211,11 +211,13 @@ class Engine:
         # A batch holds its share of the outputs, except where it holds nothing else.
         share = min(WRITERS, len(written)) or sum(outputs) * BATCH // root.total_cells
         hidden = any(request.hidden for request in requests.values())
+        tiles = [node.cells for node in root.walk() if node.tile]
         return Need(
             longest=max(request.length for request in requests.values()),
             cells=root.total_cells,
             outputs=0 if hidden else max(min(share, sum(outputs)), *outputs),
-            tile=max((node.cells for node in root.walk() if node.tile), default=0),
+            tile=max(tiles, default=0),
+            image_tokens=sum(tiles),
             whole_tiles=tiling_of(self.bundle) != "split",
             tower_stays=(self.bundle.manifest.vision or {}).get("layout") == NATIVE,
             writers=len(written),

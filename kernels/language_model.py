@@ -186,7 +186,7 @@ class Context:
         at = ctypes.byref(position)
         llama.llama_batch_ext_clear(self._batch)
         for content, where, sequences, output in tokens:
-            position[: len(where)] = where
+            position[: len(where)] = list(where)
             if isinstance(content, int):
                 index = add(batch, sequences[0], content)
             elif len(content) == self._row:

@@ -17,7 +17,7 @@ GPU_RESERVE = 150_000_000
 """For the driver's kernels and cuBLAS's workspace."""
 STAGING = 150_000_000
 """The largest matrix that is sent while the GPU computes, and that is converted in one piece."""
-KEPT_TILES = 1_000_000_000
+KEPT_TILES = 2_000_000_000
 """Bytes of encoded tiles that a visiting tower leaves on the host."""
 BITS = {
     "f32": 32.0,
@@ -93,6 +93,7 @@ class Need:
     """Rows of logits in a batch of 512. Hidden states need none."""
     tile: int = 0
     """The largest tile."""
+    image_tokens: int = 0
     whole_tiles: bool = False
     tower_stays: bool = False
     """The tower also lays out the images, and so cannot leave."""
@@ -176,7 +177,7 @@ def estimate(shape: Shape, need: Need, fit: Fit) -> Footprint:
     context = work + pool + min(matrix, STAGING) + fit.cache_on_gpu * cache
     host = shape.table + sent + 3 * logits + tower.host + (not fit.cache_on_gpu) * cache
     if fit.tower == "visits":
-        host += min(4 * shape.width * need.cells, KEPT_TILES)
+        host += min(4 * shape.width * need.image_tokens, KEPT_TILES)
     beside = max(context, tower.gpu) if fit.tower == "visits" else context + tower.gpu
     return Footprint(host, layers + shape.table - sent + beside + GPU_RESERVE)
 

@@ -48,7 +48,9 @@ def overrides(sent: Sent) -> ctypes.Array[_Override]:
     patterns += [r"(output|token_embd)\.weight"] * sent.output
     patterns += [rf"blk\.\d+\.{_ATTENTION}"] * sent.attention
     host = function("ggml_backend_cpu_buffer_type", _POINTER)()
-    return (_Override * (len(patterns) + 1))(*((f"^{p}$".encode(), host) for p in patterns))
+    return (_Override * (len(patterns) + 1))(
+        *(_Override(f"^{p}$".encode(), host) for p in patterns)
+    )
 
 
 def _is_on(tensor: int, gpu: int) -> bool:

@@ -109,7 +109,7 @@ def sample(
                     lost.append(result)
             file.flush()
 
-        order = ([dataset[row] for row in batch] for batch in batches(pending))
+        order = ([dataset[row] for row in batch] for batch in batches(pending, writes=True))
         start = Progress("Sampling", len(entries) - len(pending), len(entries))
         work = yield from driver.drive(order, keep, start)
     if work.tokens_requested:

@@ -79,7 +79,7 @@ def dry_run(
         check_columns(scorer.about, dataset)
         yield from Driver(scorer, dataset.name, entries).notes
         earlier = ReusingScorer(scorer, store)
-        for rows in batches(entries):
+        for rows in batches(entries, writes=scorer.about.writes):
             items = [dataset[row] for row in rows]
             known = {result.row for result in earlier.recall(items)}
             counts["known"] += len(known)

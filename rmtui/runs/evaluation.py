@@ -186,7 +186,7 @@ class _ActiveRun:
         name, pending, refines = self._run.name, self.pending, "refine" in self._run.identity
         start = Progress(_STAGE, len(self._done), len(self._done) + len(pending))
         entries = [e for e in dataset.entries if e.row in pending or e.row in self._done]
-        order = batches([entry for entry in entries if entry.row in pending])
+        order = batches([e for e in entries if e.row in pending], writes=driver.scorer.about.writes)
         if selection.precision:
             self._stop = EarlyStop(entries, selection.precision, selection.seed, self.credits)
             order = self._stop.batches()

@@ -93,12 +93,15 @@ def groups(entries: Sequence[Entry]) -> list[list[Entry]]:
     return list(found.values())
 
 
-def batches(entries: Sequence[Entry]) -> Iterator[list[int]]:
-    """Rows to score together. A group is kept whole, however far apart its rows are."""
+def batches(entries: Sequence[Entry], *, writes: bool = False) -> Iterator[list[int]]:
+    """Rows to score together. A group is kept whole, however far apart its rows are.
+
+    A model that `writes` gets more, since its last and longest texts leave it nearly idle.
+    """
     batch: list[int] = []
     for group in groups(entries):
         batch += [entry.row for entry in group]
-        if len(batch) >= BATCH_ITEMS:
+        if len(batch) >= BATCH_ITEMS * (5 if writes else 1):
             for start in range(0, len(batch), MAX_BATCH_ITEMS):
                 yield batch[start : start + MAX_BATCH_ITEMS]
             batch = []

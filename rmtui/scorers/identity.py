@@ -85,6 +85,7 @@ def describe(setup: Setup, device: Device, device_note: str, engine: str) -> Abo
         asked_arithmetic=spec.arithmetic if manifest.engine == "gguf" else None,
         columns=recipe.columns,
         rubric_columns=recipe.rubric_columns,
+        writes=recipe.generate,
         requests_per_pair=2 * spec.votes if recipe.compares_pairs else 0,
     )
 

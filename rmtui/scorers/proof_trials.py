@@ -64,8 +64,9 @@ class ProofModel:
 
     def _weight(self, name: str, shape: tuple[int, ...]) -> Floats:
         noise = _stream(name).standard_normal(shape).astype(np.float32)
+        weight: Floats
         if len(shape) == 1:
-            weight = noise / 10 + name.endswith("weight")
+            weight = noise / np.float32(10) + np.float32(name.endswith("weight"))
         else:
             weight = noise / np.float32(np.sqrt(noise[0].size))
         if "vis" in name:

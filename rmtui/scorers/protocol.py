@@ -30,6 +30,7 @@ class About:
     """The data's other columns that it is shown, which an item's hash does not cover."""
     rubric_columns: Sequence[str] = ()
     """Likewise, but it needs only one of them, and none if the recipe has criteria."""
+    writes: bool = False
     requests_per_pair: int = 0
     """Not 0 if it compares every two responses of an item."""
 

@@ -120,7 +120,10 @@ def test_a_photo_that_no_memory_holds_is_refused_with_a_size_that_fits():
         check_tile(placement, 4032 * 3024 // 28**2)
     tokens = (int(str(refusal.value).split()[-1].rstrip(".")) // 28) ** 2
     check_tile(placement, tokens)
-    assert (tokens >= 1024, place(shape, 8, Need(tokens, tokens, 1, tokens))[0].tower != "host") == (True, True)
+    assert (
+        tokens >= 1024,
+        place(shape, 8, Need(tokens, tokens, 1, tokens))[0].tower != "host",
+    ) == (True, True)
     assert "--image-size" in place(shape, 6, Need(7200, 7200, 4, 7000))[1]
 
 

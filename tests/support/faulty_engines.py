@@ -95,6 +95,9 @@ def as_gpu(kind, build, setup):
     from rmtui.scorers import causal
 
     pace = Pace(overhead=2000)  # which makes large batches pay
-    causal.open_proven_device = lambda *_: (Device(kind, free_bytes=8 * 10**9, pace=pace), [Note("")])
+    causal.open_proven_device = lambda *_: (
+        Device(kind, free_bytes=8 * 10**9, pace=pace),
+        [Note("")],
+    )
     language_model.gpu_handle = projector.gpu_handle = lambda _: None
     return build(setup)

@@ -54,7 +54,7 @@ def watched(setup: Setup) -> object:
     from rmtui.kernels.memory import estimate
 
     scorer: Any = build_scorer(setup)
-    engine, fit = scorer.engine, scorer.engine.placement.fit
+    engine, fit = scorer.engine, scorer.engine.fit
     seen = {"free": engine.device.free_bytes, "planned": 0}
 
     def noting(need: Any) -> Any:
@@ -66,9 +66,9 @@ def watched(setup: Setup) -> object:
     def figures() -> dict[str, Any]:
         # ggml's buffers and pools only grow, so the end of a run is its peak.
         peak = engine.device.free_bytes - free_bytes(engine.device)
-        return {**seen, "peak": peak or None, "gpu_layers": engine.gpu_layers}
+        return {**seen, "peak": peak or None, "gpu_layers": engine.offload.layers}
 
-    engine.placement.fit, scorer.figures = noting, figures
+    engine.fit, scorer.figures = noting, figures
     return scorer
 
 
