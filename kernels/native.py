@@ -145,7 +145,6 @@ def see_whole_tiles(on: bool) -> None:
         function("rmtui_see_whole_tiles", None, ctypes.c_bool)(on)
 
 
-def build_stamp() -> list[tuple[str, int, int]]:
-    """It changes when the engine is installed anew."""
-    files = {path.name: path.stat() for path in sorted(_FOLDER.iterdir())}
-    return [(name, about.st_size, about.st_mtime_ns) for name, about in files.items()]
+def build_stamp() -> list[tuple[str, int]]:
+    """It changes with the engine's code. Times would not do, since the binary unpacks it anew."""
+    return [(path.name, path.stat().st_size) for path in sorted(_FOLDER.iterdir())]

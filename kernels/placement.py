@@ -83,11 +83,12 @@ class Placement:
             plans = host_plans(need)  # mapped weights that do not fit run, slowly, from the disk
             return next((fit for fit in plans if self.allows(need, fit)), plans[-1])
 
-        def rank(fit: Fit) -> tuple[int, bool, bool, float]:
+        def rank(fit: Fit) -> tuple[int, float, bool, float]:
             on_cpu = (fit.tower == "host") + (not fit.cache_on_gpu)
             small = bool(fit.sent) and fit.batch < min(_SENDING_BATCH, need.cells - need.written)
             time = self.seconds(need, fit) / (_WORTH_MOVING if fit.sent == loaded else 1)
-            return on_cpu, self.swaps(need, fit), small and not need.writers, time
+            excess = max(0, self.on_host(estimate(self.shape, need, fit)) - self.host)
+            return on_cpu, excess, small and not need.writers, time
 
         return min(self._fitting(need, loaded), key=rank, default=None)
 

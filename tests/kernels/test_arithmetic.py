@@ -3,14 +3,16 @@
 import os
 import runpy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from gguf import GGMLQuantizationType, quants
+from PIL import Image
 from reference import tiny_llama
+from tiny_families import FAMILIES, write_checkpoint
 
 from rmtui.errors import InputError
 from rmtui.exporters.export import export
@@ -18,7 +20,7 @@ from rmtui.exporters.options import ExportOptions
 from rmtui.kernels import arithmetic, native
 from rmtui.kernels.devices import CPU, FLOAT16, FLOAT32, ROUNDED, Device
 from rmtui.kernels.engine import Engine
-from rmtui.kernels.requests import Request
+from rmtui.kernels.requests import Request, Tile
 from rmtui.scorers.hosted import build_scorer
 from rmtui.scorers.spec import ScorerSpec, settle
 
@@ -203,3 +205,23 @@ def test_a_score_does_not_depend_on_where_its_keys_lie_in_the_cache(models):
     bundle, draw = models("f16")[0], np.random.default_rng(1)
     requests = [reading(tuple(draw.integers(0, 256, 90 + 7 * n).tolist())) for n in range(12)]
     assert logprobs(bundle, requests) == [logprobs(bundle, [request])[0] for request in requests]
+
+
+@own_build
+def test_a_stock_engine_gives_gemmas_tiles_batches_of_their_own(tmp_path, monkeypatch):
+    bundle = export(write_checkpoint(tmp_path / "source", FAMILIES["gemma3"]), tmp_path / "gemma")
+    noise = np.random.default_rng(0).integers(0, 256, (3, 224, 224, 3), np.uint8)
+    tiles = [Tile(str(n), 16, partial(Image.fromarray, noise[n])) for n in range(3)]
+    requests = [Request((5, tile, *TOKENS[:9]), ((10, 7), (4, 9))) for tile in tiles]
+
+    def run():
+        engine = Engine(bundle, CPU)
+        outputs = dict(engine.run(requests))
+        return np.array([outputs[n].logprobs for n in range(3)]), engine.counters.passes
+
+    shared, few = run()
+    native.see_whole_tiles(False)
+    monkeypatch.setattr(native, "PATCHED", False)
+    apart, many = run()
+    assert (few <= 2, many, np.ptp(shared, axis=0).min() > 0.01) == (True, 7, True)
+    assert apart == pytest.approx(shared, abs=1e-5)

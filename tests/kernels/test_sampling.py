@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from rmtui.kernels.requests import Sampling
+from rmtui.bundle import Bundle
+from rmtui.kernels import engine
+from rmtui.kernels.devices import CPU
+from rmtui.kernels.requests import Request, Sampling
 from rmtui.kernels.sampling import Sampler
 
 
@@ -19,3 +22,18 @@ def test_draws_follow_the_nucleus(top_p, kept):
     assert set(np.flatnonzero(counts)) == set(tokens[:kept])
     expected = 4000 * chances[:kept] / chances[:kept].sum()
     assert kept == 1 or chisquare(counts[tokens[:kept]], expected).pvalue > 0.001
+
+
+def test_a_seed_gives_the_same_text_whatever_shares_its_batch(tiny_bundle, monkeypatch):
+    monkeypatch.setattr(engine, "WRITERS", 4)
+    requests = [
+        Request((1, prompt, *range(5 * prompt)), sampling=Sampling(3 + 7 * seed, 1, 0.9, seed))
+        for prompt in range(4)
+        for seed in range(5)
+    ]
+    own = engine.Engine(Bundle.open(tiny_bundle), CPU)
+    together = dict(own.run(requests))
+    assert own.counters.tokens_generated / own.counters.passes > 3
+    alone = [dict(own.run([request]))[0].written for request in requests]
+    assert [together[index].written for index in range(20)] == alone
+    assert len(set(map(tuple, alone))) > 15
