@@ -1,25 +1,29 @@
 """ggml's block formats: the values that each weight can take, and where its code is kept.
 
-ggml's own quantiser chooses every block's scales, so only the codes are written here.
+ggml's own quantiser chooses every block's scales, so only the codes are written here. What calls
+ggml is for a worker only.
 """
 
 from __future__ import annotations
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, dequantize
+from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 from gguf.quants import IQ4_NL
 from numpy.typing import NDArray
 
-from rmtui.kernels.devices import thread_count
 from rmtui.kernels.requests import Floats
 
 Bytes = NDArray[np.uint8]
+
+RUN = 16
+"""In every format, so many successive weights share their scales."""
+_POINTER, _COUNT = ctypes.c_void_p, ctypes.c_int64
+_WIDENERS = {Type.F16: "ggml_fp16_to_fp32_row", Type.BF16: "ggml_bf16_to_fp32_row"}
 
 
 class Plane(NamedTuple):
@@ -57,13 +61,12 @@ class BlockFormat:
         return blocks.reshape(stored.shape)
 
     def grid(self, stored: Bytes, width: int) -> tuple[Floats, Floats]:
-        """`lowest` and `step` for each weight, as the two extreme codes show them."""
-        lowest, highest = (
-            dequantize(
-                self.with_codes(stored, np.full((len(stored), width), code, "u1")), self.type
-            )
-            for code in (0, len(self.levels) - 1)
-        )
+        """`lowest` and `step` for each run of weights, as the two extreme codes show them."""
+        blank, size = np.zeros((1, stored.shape[1]), np.uint8), (1, width)
+        extremes = np.resize(np.array([0, len(self.levels) - 1], np.uint8), size)
+        scale_bits = self.with_codes(~blank, extremes) ^ self.with_codes(blank, extremes)
+        shown = widened(stored & scale_bits | self.with_codes(blank, extremes), self.type)
+        lowest, highest = shown[:, ::RUN].copy(), shown[:, 1::RUN]
         return lowest, (highest - lowest) / self.levels[-1]
 
 
@@ -85,24 +88,28 @@ FORMATS = {
 }
 
 
-def quantise_rows(rows: Floats, type: Type, importance: Floats) -> Bytes:
-    """By ggml, which searches for the scales that suit the important columns. In a worker only."""
+def widened(stored: Bytes, type: Type) -> Floats:
+    """The rows in float32. ggml is several times as fast at this as NumPy, even from float16."""
     from rmtui.kernels.native import function
 
-    pointer, count = ctypes.c_void_p, ctypes.c_int64
-    signature = ctypes.c_size_t, ctypes.c_int, pointer, pointer, count, count, count, pointer
-    address = ctypes.cast(function("ggml_quantize_chunk", *signature), pointer).value
-    quantise = ctypes.CFUNCTYPE(*signature)(address or 0)  # this form lets go of the GIL
+    if type == Type.F32:
+        return stored.view(np.float32)
+    length, size = GGML_QUANT_SIZES[type]
+    rows = np.empty((len(stored), stored.shape[1] // size * length), np.float32)
+    name = _WIDENERS.get(type, f"dequantize_row_{type.name.lower().replace('_k', '_K')}")
+    stored = np.ascontiguousarray(stored)
+    function(name, None, _POINTER, _POINTER, _COUNT)(stored.ctypes, rows.ctypes, rows.size)
+    return rows
+
+
+def quantise_rows(rows: Floats, type: Type, importance: Floats) -> Bytes:
+    """By ggml, which searches for the scales that suit the important columns."""
+    from rmtui.kernels.native import function
+
+    arguments = ctypes.c_int, _POINTER, _POINTER, _COUNT, _COUNT, _COUNT, _POINTER
+    quantise = function("ggml_quantize_chunk", ctypes.c_size_t, *arguments)
     rows, importance = (np.ascontiguousarray(each, np.float32) for each in (rows, importance))
     (height, width), (length, size) = rows.shape, GGML_QUANT_SIZES[type]
     stored = np.empty((height, width // length * size), np.uint8)
-
-    def convert(start: int) -> None:
-        places = rows.ctypes.data, stored.ctypes.data
-        quantise(
-            type, *places, start * width, min(64, height - start), width, importance.ctypes.data
-        )
-
-    with ThreadPoolExecutor(thread_count()) as pool:
-        list(pool.map(convert, range(0, height, 64)))
+    quantise(type, rows.ctypes, stored.ctypes, 0, height, width, importance.ctypes)
     return stored

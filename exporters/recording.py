@@ -1,21 +1,20 @@
 """The inputs of a model's matrices, kept on disk between the pass that reads them and their use.
 
 Their second moments would not fit in memory together, and a pass for every few layers would run
-a large model many times over.
+a large model many times over. Write and read them in a worker.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from gguf import GGMLQuantizationType
 
+from rmtui.exporters.blocks import quantise_rows, widened
 from rmtui.kernels.requests import Floats
-
-_CHUNK = 1 << 24
-"""Numbers that are read at once."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,17 @@ class MatrixInputs:
     width: int
     count: int
 
-    def chunks(self) -> Iterator[Floats]:
-        numbers = _CHUNK // self.width * self.width
+    @property
+    def size(self) -> int:
+        """In bytes. The file may go on, with what an interrupted pass wrote."""
+        return 2 * self.width * self.count
+
+    def chunks(self, tokens: int = 1024) -> Iterator[Floats]:
+        size = 2 * self.width
         with self.path.open("rb") as file:
-            while (rows := np.fromfile(file, np.float16, numbers)).size:
-                yield rows.reshape(-1, self.width).astype(np.float32)
+            for start in range(0, self.count, tokens):
+                stored = np.fromfile(file, np.uint8, min(tokens, self.count - start) * size)
+                yield widened(stored.reshape(-1, size), GGMLQuantizationType.F16)
 
     def power(self) -> Floats:
         """Each channel's mean square."""
@@ -40,28 +45,32 @@ class MatrixInputs:
 
 
 class Recording:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._widths: dict[str, int] = {}
+    """Goes on from `begun`, which an earlier recording's `inputs` gave."""
 
-    def _path(self, matrix: str) -> Path:
-        """Numbered, since a tensor's name is whatever its file says."""
-        return self._folder / f"{list(self._widths).index(matrix)}.inputs"
+    def __init__(self, folder: Path, begun: Sequence[MatrixInputs] = ()) -> None:
+        self._folder = folder
+        self._inputs = {inputs.readers[0]: inputs for inputs in begun}
 
     def add(self, matrix: str, rows: Floats) -> None:
         """Every token gets the same norm, or the first one's huge activations would decide all."""
         sizes = np.sqrt(np.einsum("ij,ij->i", rows, rows) / rows.shape[1])
         sound = np.isfinite(sizes) & (sizes > 0)
-        if sound.any():
-            self._widths[matrix] = rows.shape[1]
-            with self._path(matrix).open("ab") as file:
-                file.write((rows[sound] / sizes[sound, None]).astype(np.float16).data)
+        if not sound.any():
+            return
+        rows = rows[sound]
+        rows /= sizes[sound, None]
+        # Numbered, since a tensor's name is whatever its file says.
+        path = self._folder / f"{len(self._inputs)}.inputs"
+        old = self._inputs.get(matrix, MatrixInputs((matrix,), path, rows.shape[1], 0))
+        with old.path.open("ab") as file:
+            file.truncate(old.size)
+            file.write(quantise_rows(rows, GGMLQuantizationType.F16, np.ones(old.width, "f")).data)
+        self._inputs[matrix] = replace(old, count=old.count + len(rows))
 
     def inputs(self, first_readers: Mapping[str, str]) -> list[MatrixInputs]:
         """In the order in which the model computes them."""
         found = []
-        for matrix in filter(self._widths.__contains__, first_readers):
+        for matrix in filter(self._inputs.__contains__, first_readers):
             readers = tuple(name for name, first in first_readers.items() if first == matrix)
-            path, width = self._path(matrix), self._widths[matrix]
-            found.append(MatrixInputs(readers, path, width, path.stat().st_size // (2 * width)))
+            found.append(replace(self._inputs[matrix], readers=readers))
         return found

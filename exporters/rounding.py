@@ -1,30 +1,63 @@
 """Rounds a quantised GGUF's matrices anew, in place, to suit the inputs that they were seen with.
 
 llama.cpp has chosen each tensor's type and place, so the file stays an ordinary one of the same
-size. Only one matrix's inputs and a part of its rows are in memory at a time. Use it in a worker.
+size. Each core has a worker, which rounds one part of the model after another, with only one
+matrix's inputs and some of its rows in memory. So the outcome does not depend on their number.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from queue import SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
-from gguf import GGUFReader, dequantize
-from threadpoolctl import threadpool_limits
+import psutil
+from gguf import GGMLQuantizationType, GGUFReader
 
-from rmtui.exporters.blocks import FORMATS, quantise_rows
+from rmtui.exporters.blocks import FORMATS, quantise_rows, widened
 from rmtui.exporters.compensation import DAMPING, Compensation
 from rmtui.exporters.recording import MatrixInputs
 from rmtui.exporters.smoothing import maker_of, smoothing_scales
-from rmtui.kernels.devices import thread_count
+from rmtui.kernels.devices import core_count, whole_number
 from rmtui.kernels.requests import Floats
+from rmtui.kernels.worker import Worker
+
+Part = list[MatrixInputs]
+"""A layer's feed-forward matrices, or its others. No smoothing reaches from one to another."""
 
 _CHUNK = 1 << 24
 """Weights that are rounded at once."""
+_WORKER_WEIGHTS = 1 << 24
+"""Fewer do not pay for starting a worker."""
+_WORKER_BYTES = 600_000_000
+"""Beside a moment, or the inputs that it comes from."""
 _EMBEDDINGS = "token_embd.weight"
 _TIED_DAMPING = 1.0
 """Embeddings that serve as the output layer are looked up too, where no error cancels another."""
+
+
+class _Stored(NamedTuple):
+    """A tensor's place in its file. A `GGUFReader` takes seconds to find it."""
+
+    shape: tuple[int, ...]
+    tensor_type: GGMLQuantizationType
+    n_elements: int
+    n_bytes: int
+    data_offset: int
+
+
+def _tensors(reader: GGUFReader) -> Mapping[str, _Stored]:
+    return {
+        t.name: _Stored(
+            tuple(t.shape.tolist()), t.tensor_type, int(t.n_elements), t.n_bytes, t.data_offset
+        )
+        for t in reader.tensors
+    }
 
 
 class _Rewriter:
@@ -32,33 +65,32 @@ class _Rewriter:
         self._original, self._target = original, target
         reader = GGUFReader(original)
         self._architecture = reader.fields["general.architecture"].contents()
-        self._sources = {tensor.name: tensor for tensor in reader.tensors}
-        self._places = {tensor.name: tensor for tensor in GGUFReader(target).tensors}
+        self._sources, self._places = _tensors(reader), _tensors(GGUFReader(target))
         self._divisors: dict[str, Floats] = {}
         """For the rows of matrices whose readers have been smoothed."""
 
-    def readers(self, inputs: MatrixInputs) -> list[str]:
+    def _readers(self, inputs: MatrixInputs) -> list[str]:
         """A graph may also multiply by a stack of matrices, or by one that is in no file."""
         shapes = {
             name: self._sources[name].shape for name in inputs.readers if name in self._sources
         }
         return [name for name, shape in shapes.items() if len(shape) == 2]
 
-    def work(self, inputs: MatrixInputs) -> int:
-        return sum(int(self._sources[name].n_elements) for name in self.readers(inputs))
+    def work(self, part: Part) -> int:
+        return sum(self._sources[n].n_elements for inputs in part for n in self._readers(inputs))
 
     def _rows(self, name: str) -> Iterator[tuple[int, Floats]]:
         """(first row, rows). Read and not mapped, which would count as memory in use."""
         tensor = self._sources[name]
-        width = int(tensor.shape[0])
+        width = tensor.shape[0]
         height, step = tensor.n_elements // width, max(_CHUNK // width, 1)
         size = tensor.n_bytes // height
         for start in range(0, height, step):
             count, offset = min(step, height - start), tensor.data_offset + start * size
             stored = np.fromfile(self._original, np.uint8, count * size, offset=offset)
-            rows = dequantize(stored.reshape(count, size), tensor.tensor_type)
+            rows = widened(stored.reshape(count, size), tensor.tensor_type)
             if name in self._divisors:
-                rows = rows / self._divisors[name][start : start + count, None]
+                rows /= self._divisors[name][start : start + count, None]
             yield start, rows
 
     def _write(
@@ -87,8 +119,8 @@ class _Rewriter:
                 self._divisors[name] = scales
         return scales
 
-    def rewrite(self, inputs: MatrixInputs) -> Iterator[int]:
-        readers, power = self.readers(inputs), inputs.power()
+    def _rewrite(self, inputs: MatrixInputs) -> Iterator[int]:
+        readers, power = self._readers(inputs), inputs.power()
         if not readers:
             return
         scales = self._smooth(readers, power)
@@ -96,28 +128,76 @@ class _Rewriter:
         compensation = Compensation.of(inputs, power, scales, damping)
         for name in readers:
             for start, rows in self._rows(name):
-                self._write(name, start, rows * scales, compensation)
+                rows *= scales
+                self._write(name, start, rows, compensation)
                 yield rows.size
             self._divisors.pop(name, None)
 
-    def finish(self) -> None:
-        """A matrix that has to undo a smoothing does so even if its own inputs were not seen."""
+    def round(self, part: Part) -> Iterator[int]:
+        """Yields counts of weights. It reads nothing of the target, so it can be repeated."""
+        # Backwards, so that a matrix is rounded after its readers have scaled its rows.
+        for inputs in reversed(part):
+            yield from self._rewrite(inputs)
+        # A matrix that has to undo a smoothing does so even if its own inputs were not seen.
         for name in self._divisors:
             for start, rows in self._rows(name):
                 self._write(name, start, rows)
 
 
+def _parts(recorded: Sequence[MatrixInputs]) -> list[Part]:
+    parts: dict[str, Part] = {}
+    for inputs in recorded:
+        layer = re.match(r"blk\.\d+\.(ffn)?", inputs.readers[0])
+        parts.setdefault(layer[0] if layer else "", []).append(inputs)
+    return list(parts.values())
+
+
+def _worker_count(weights: int, recorded: Sequence[MatrixInputs]) -> int:
+    cores = whole_number("RMTUI_THREADS") or core_count()
+    moment = max(4 * each.width * min(each.width, each.count) for each in recorded)
+    room = psutil.virtual_memory().available // (_WORKER_BYTES + moment)
+    return max(min(cores, room, weights // _WORKER_WEIGHTS), 1)
+
+
 def round_anew(
-    original: Path, target: Path, recorded: Sequence[MatrixInputs]
-) -> Iterator[tuple[int, int]]:
-    """Yields the number of weights that are done, and their total."""
+    original: Path,
+    target: Path,
+    recorded: Sequence[MatrixInputs],
+    rounded: Collection[MatrixInputs] = (),
+) -> Generator[tuple[int, int] | Part, None, None]:
+    """Yields the number of weights that are done with their total, and each part once it is done.
+
+    To go on after an interruption, give the inputs of the parts that were done as `rounded`.
+    """
     rewriter = _Rewriter(original, target)
-    done, total = 0, sum(map(rewriter.work, recorded))
+    left = _parts([inputs for inputs in recorded if inputs not in rounded])
+    total = rewriter.work(list(recorded))
+    done = total - sum(map(rewriter.work, left))
     yield done, total
-    with threadpool_limits(thread_count()):
-        # Backwards, so that a matrix is rounded after its readers have scaled its rows.
-        for inputs in reversed(recorded):
-            for count in rewriter.rewrite(inputs):
-                done += count
+    if not left:
+        return
+    count = min(_worker_count(total - done, recorded), len(left))
+    idle, news = SimpleQueue[Worker](), SimpleQueue[int | Future[Part]]()
+
+    def hand_out(part: Part) -> Part:
+        worker = idle.get()
+        try:
+            for weights in worker.stream("call", rewriter.round, part):
+                news.put(weights)
+        finally:
+            idle.put(worker)
+        return part
+
+    with ExitStack() as stack:
+        pool = ThreadPoolExecutor(count)
+        stack.callback(pool.shutdown, cancel_futures=True)  # after the workers have been ended
+        for _ in range(count):
+            # These start at once, and then load their libraries side by side.
+            idle.put(stack.enter_context(Worker(__import__, "operator")))
+        for part in sorted(left, key=rewriter.work, reverse=True):  # so that all end together
+            pool.submit(hand_out, part).add_done_callback(news.put)
+        for _ in left:
+            while isinstance(event := news.get(), int):
+                done += event
                 yield done, total
-        rewriter.finish()
+            yield event.result()

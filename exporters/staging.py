@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -65,22 +65,52 @@ def scratch_for(folder: Path) -> Path:
     return folder.with_name("scratch")
 
 
+def kept_for(folder: Path) -> Path:
+    """Room for work that is worth resuming. It stays until the bundle is whole."""
+    return folder.with_name("kept")
+
+
+def _workplace(out: Path) -> Path:
+    out = out.expanduser().resolve()
+    return out.parent / f".{out.name}.exporting"
+
+
+def _has_kept(work: Path) -> bool:
+    return any(files for _, _, files in os.walk(kept_for(work / "new")))
+
+
+def unfinished(out: Path) -> Path | None:
+    """The folder in which an export to `out` has left work to resume, unless one is running."""
+    work = _workplace(out)
+    if _has_kept(work):
+        with suppress(OSError), FileLock(work / "lock", timeout=0):  # Timeout is one too
+            return work
+    return None
+
+
+def _clear(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextmanager
 def staged(out: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """Yields an empty folder, which becomes `out` if the block ends without an error."""
     out = out.expanduser().resolve()
     check_free(out, overwrite)
-    work = out.with_name(f".{out.name}.exporting")
+    work = _workplace(out)
     new, aside = work / "new", work / "replaced"
+    passing = new, aside, scratch_for(new)
     try:
         with ExitStack() as stack:
             work.mkdir(parents=True, exist_ok=True)
             lock = FileLock(work / "lock")
             lock.acquire(timeout=0)
-            stack.callback(shutil.rmtree, work, ignore_errors=True)
+            stack.callback(lambda: _clear([] if _has_kept(work) else [work]))
             stack.callback(lock.release)
-            for folder in (new, aside, scratch_for(new)):
-                shutil.rmtree(folder, ignore_errors=True)  # of an export that was killed
+            stack.callback(_clear, passing)
+            _clear(passing)  # of an export that was killed
+            for folder in passing:
                 folder.mkdir()
             yield new
             check_free(out, overwrite)  # again, since hours may have passed
@@ -88,6 +118,7 @@ def staged(out: Path, *, overwrite: bool = False) -> Iterator[Path]:
                 _move_in(new, out, aside)
             else:
                 new.rename(out)
+            _clear([kept_for(new)])
     except Timeout:
         raise InputError(f"Another export is writing {out}. Wait for it to end.") from None
     except OSError as error:

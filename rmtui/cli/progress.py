@@ -28,7 +28,7 @@ class _Display:
         )
         self._live = self._bars.console.is_terminal
         self._stages: dict[str, tuple[bars.TaskID, float, int]] = {}
-        self._logged = time.monotonic()
+        self._logged: dict[str, float] = {}
 
     def __enter__(self) -> "_Display":
         if self._live:
@@ -56,8 +56,9 @@ class _Display:
         task, began, first = self._stages[event.stage]
         words = self._words(event, (event.done - first) / max(now - began, 1e-9))
         self._bars.update(task, completed=event.done, total=event.total, words=words)
-        if not self._live and (event.done == event.total or now - self._logged > LOG_SECONDS):
-            self._logged = now
+        logged = self._logged.get(event.stage, began)
+        if not self._live and (event.done == event.total or now - logged > LOG_SECONDS):
+            self._logged[event.stage] = now
             say(f"{event.stage}: {words}")
 
     def _words(self, event: Progress, rate: float) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import shutil
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,21 @@ from rmtui.data.dataset import Dataset
 from rmtui.errors import InputError, RmtuiError
 from rmtui.exporters.progress import Progress, silent
 from rmtui.exporters.rounding import round_anew
-from rmtui.exporters.staging import scratch_for
+from rmtui.exporters.staging import kept_for, scratch_for
+from rmtui.items import digest
 from rmtui.kernels.worker import Worker
 from rmtui.quantising import passes
+from rmtui.quantising.kept import Kept
 from rmtui.quantising.measuring import margin_errors, token_errors
 from rmtui.quantising.samples import BUILT_IN, ItemSample, built_in, split
+from rmtui.quantising.stages import Stages
 from rmtui.scorers.margin_error import recipe_hash
 from rmtui.scorers.spec import ScorerSpec, Setup, settle
 
 TOKENS = 8192
+_READING, _ROUNDING = "Reading activations", "Rounding"
+_ROUNDING_COST = 6000
+"""About as many tokens pass through a model on a CPU in the time that it takes to round it."""
 _BUILT_IN_IMAGE_SIZE = 512
 """Or one tile. The drawn pictures hold no finer detail, and many tiles would take minutes."""
 _PLAIN_TEMPLATE = (
@@ -59,20 +66,19 @@ class Calibrator:
         seen, held_out = self._samples(bundle, scratch)
         notes = list(manifest.notes)
         record: dict[str, Any] = {"calibration": None, "errors": {}}
-        if self.tokens and manifest.engine == "gguf":
-            recorded = None
+        kept = Kept(kept_for(bundle.folder), self._key(setups, bundle, exact))
+        stages = Stages(self.progress, self._costs(setups, bundle, exact))
+        if _READING in stages.costs:
             with _noting(notes, "The model was not calibrated.", unless=self.data is not None):
-                job = _for(setups, exact, seen), seen.items, self.tokens, scratch
-                recorded = self._run("Reading activations", passes.record, *job)
-            if recorded:
-                paths = exact.path(MODEL), bundle.path(MODEL)
-                self._run("Rounding", round_anew, *paths, recorded.inputs)
-                record["calibration"] = self._described(setups, seen, recorded)
-        if any(setup.recipe.generate for setup in setups):
+                self._record(_for(setups, exact, seen), seen, kept, stages)
+            if kept.finished.recorded.is_whole:
+                _round(bundle, exact, kept, stages)
+                record["calibration"] = self._described(setups, seen, kept.finished.recorded)
+        if _scoring(bundle) not in stages.costs:
             notes.append("The error of a judge that writes its verdict is not measured.")
         else:
             with _noting(notes, "The quantisation's error was not measured.", unless=False):
-                record["errors"] = self._measure(setups, bundle, exact, held_out)
+                record["errors"] = self._measure(setups, bundle, exact, held_out, kept, stages)
         return replace(manifest, quantisation=record, notes=notes)
 
     def _setups(self, bundle: Bundle) -> list[Setup]:
@@ -95,14 +101,35 @@ class Calibrator:
         seen, held_out = split(self.data)
         return seen, held_out if held_out.has_pairs else built_in(scratch / "suite", images=sees)[1]
 
-    def _run(self, stage: str, work: Callable[..., Iterator[Any]], *arguments: object) -> Any:
-        """In a worker of its own, whose memory is free again for the next."""
-        value = None
-        with Worker(partial, work, *arguments) as worker:
-            for value in worker.stream("__call__"):
-                if isinstance(value, tuple):
-                    self.progress(stage, *value)
-        return value
+    def _key(self, setups: Sequence[Setup], bundle: Bundle, exact: Bundle) -> str:
+        """Of all that the outcome depends on. A manifest has rmtui's version and files' hashes."""
+        manifests = [asdict(each.manifest) for each in (bundle, exact)]
+        specs = [setup.spec.stated() for setup in setups]
+        return digest([manifests, specs, self.data and self.data.hash, self.tokens])
+
+    def _held_out_tokens(self, setups: Sequence[Setup]) -> int:
+        """For each setup."""
+        return max(self.tokens, TOKENS) // min(len(setups), 2)
+
+    def _costs(self, setups: Sequence[Setup], bundle: Bundle, exact: Bundle) -> dict[str, int]:
+        """The stages that this export has, with the tokens that each puts through the model."""
+        costs: dict[str, int] = {}
+        if self.tokens and bundle.manifest.engine == "gguf":
+            costs |= {_READING: self.tokens, _ROUNDING: _ROUNDING_COST}
+        if not any(setup.recipe.generate for setup in setups):
+            tokens = len(setups) * self._held_out_tokens(setups)
+            costs |= {_scoring(exact): tokens, _scoring(bundle): tokens}
+        return costs
+
+    def _record(
+        self, setups: Sequence[Setup], seen: ItemSample, kept: Kept, stages: Stages
+    ) -> None:
+        if not kept.finished.recorded.is_whole:
+            job = setups, seen.items, self.tokens, kept.folder, kept.finished.recorded
+            with closing(_run(stages, _READING, passes.record, *job)) as recordings:
+                for recorded in recordings:
+                    kept.finished.recorded = recorded
+                    kept.save()
 
     def _described(
         self, setups: Sequence[Setup], seen: ItemSample, recorded: passes.Recorded
@@ -118,20 +145,26 @@ class Calibrator:
         }
 
     def _measure(
-        self, setups: Sequence[Setup], bundle: Bundle, exact: Bundle, held_out: ItemSample
+        self,
+        setups: Sequence[Setup],
+        bundle: Bundle,
+        exact: Bundle,
+        held_out: ItemSample,
+        kept: Kept,
+        stages: Stages,
     ) -> dict[str, Any]:
         items = [item for item in held_out.items if len(item.responses) > 1]
-        results = [
-            self._run(
-                f"Scoring held-out items at {each.manifest.quant}",
-                passes.score,
-                _for(setups, each, held_out),
-                items,
-                max(self.tokens, TOKENS) // min(len(setups), 2),
-            )
-            for each in (exact, bundle)
-        ]
-        errors = {}
+
+        def score(model: Bundle) -> list[passes.Scores]:
+            job = _for(setups, model, held_out), items, self._held_out_tokens(setups)
+            (scores,) = _run(stages, _scoring(model), passes.score, *job)
+            return list(scores)
+
+        if not kept.finished.exact_scores:
+            kept.finished.exact_scores = score(exact)
+            kept.save()
+        results = kept.finished.exact_scores, score(bundle)
+        errors: dict[str, Any] = {}
         for setup, before, after in zip(setups, *results, strict=True):
             if (figures := margin_errors(before.results, after.results)) is None:
                 raise InputError(
@@ -148,6 +181,39 @@ class Calibrator:
                 "arithmetic": after.arithmetic,
             }
         return errors
+
+
+def _scoring(bundle: Bundle) -> str:
+    return f"Scoring held-out items at {bundle.manifest.quant}"
+
+
+def _run(
+    stages: Stages, stage: str, work: Callable[..., Iterator[Any]], *arguments: object
+) -> Generator[Any, None, None]:
+    """What a pass finds, in a worker of its own, whose memory is free again for the next."""
+    with Worker(partial, work, *arguments) as worker:
+        for value in worker.stream("__call__"):
+            if isinstance(value, tuple):
+                stages.tell(stage, *value)
+            else:
+                yield value
+
+
+def _round(bundle: Bundle, exact: Bundle, kept: Kept, stages: Stages) -> None:
+    recorded, rounded = kept.finished.recorded.inputs, kept.finished.rounded
+    if rounded:
+        bundle.path(MODEL).unlink()
+    else:
+        bundle.path(MODEL).replace(kept.model)
+    if len(rounded) < len(recorded):
+        with closing(round_anew(exact.path(MODEL), kept.model, recorded, set(rounded))) as events:
+            for event in events:
+                if isinstance(event, tuple):
+                    stages.tell(_ROUNDING, *event)
+                else:
+                    rounded += event
+                    kept.save()
+    shutil.copyfile(kept.model, bundle.path(MODEL))
 
 
 @contextmanager

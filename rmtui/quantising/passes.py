@@ -1,13 +1,13 @@
 """Runs a model over items, as a run would. The passes load native code, so they go in a worker.
 
-Each yields (done, total) as it goes, and last what it has found.
+Each yields (done, total) as it goes, and among those what it has found.
 """
 
 from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,34 @@ from rmtui.scorers.spec import Setup
 Step = tuple[int, int]
 _WRITTEN_TOKENS = 32
 """Of each answer of a judge that writes: they come one at a time."""
+_PORTION_TOKENS = 2048
+"""What an interruption can cost. Each portion evaluates the prefix of all items once more."""
+
+
+@dataclass(frozen=True)
+class Portion:
+    """Items that were recorded together."""
+
+    rows: set[int]
+    """Of those that the model did not fail on."""
+    tokens: int
+    problem: str
 
 
 @dataclass(frozen=True)
 class Recorded:
-    inputs: list[MatrixInputs]
-    items: int
-    tokens: int
+    portions: list[Portion] = field(default_factory=list)
+    inputs: list[MatrixInputs] = field(default_factory=list)
+    first_readers: dict[str, str] = field(default_factory=dict)
+    is_whole: bool = False
+
+    @property
+    def items(self) -> int:
+        return len({row for portion in self.portions for row in portion.rows})
+
+    @property
+    def tokens(self) -> int:
+        return sum(portion.tokens for portion in self.portions)
 
 
 @dataclass(frozen=True)
@@ -105,42 +126,73 @@ def _shortened(request: Any) -> Any:
     return request
 
 
+def _portions(chosen: Sequence[tuple[Item, list[Request]]]) -> list[list[tuple[int, Request]]]:
+    """Requests with their items' rows. Those that share an image or a prompt stay together."""
+    clusters: dict[str, list[tuple[int, Request]]] = {}
+    for item, requests in chosen:
+        clusters.setdefault(item.cluster, []).extend((item.row, request) for request in requests)
+    portions: list[list[tuple[int, Request]]] = []
+    for cluster in clusters.values():
+        if not portions or _cells([request for _, request in portions[-1]]) >= _PORTION_TOKENS:
+            portions.append([])
+        portions[-1] += cluster
+    return portions
+
+
 def record(
-    setups: Sequence[Setup], items: Sequence[Item], tokens: int, folder: Path
+    setups: Sequence[Setup], items: Sequence[Item], tokens: int, folder: Path, begun: Recorded
 ) -> Iterator[Step | Recorded]:
-    """Keeps the inputs of the model's matrices in `folder`. The setups share the tokens."""
+    """Keeps the inputs of the model's matrices in `folder`. The setups share the tokens.
+
+    Any `Recorded` that it yields can be given back as `begun`, to go on from there.
+    """
     from rmtui.kernels.activations import ActivationWatcher
     from rmtui.scorers.causal import CausalScorer
 
-    recording = Recording(folder)
+    recording = Recording(folder, begun.inputs)
     watcher = ActivationWatcher(recording.add)
-    rows, evaluated, problem = set[int](), 0, ""
-    yield _step(0, 0, setups)
+    watcher.first_readers |= begun.first_readers
+    recorded, past = begun, list[Portion]()
     for number, setup in enumerate(setups):
         scorer = build_scorer(setup)
         assert isinstance(scorer, CausalScorer)
-        scorer.engine.watcher = watcher.callback
-        share = (tokens - evaluated) // (len(setups) - number)
+        engine = scorer.engine
+        engine.watcher = watcher.callback
+        share = (tokens - sum(portion.tokens for portion in past)) // (len(setups) - number)
+        had = {row for portion in past for row in portion.rows}
         # Items that no setup has had yet come first.
-        chosen = _within(scorer, sorted(items, key=lambda item: item.row in rows), share)
-        owners = [item.row for item, requests in chosen for _ in requests]
-        requests = [request for _, requests in chosen for request in requests]
-        _check_room(scorer.engine.placement.shape, _cells(requests), folder)
-        events = (event for event in scorer.run(requests) if not isinstance(event, Note))
-        for done, (index, output) in enumerate(events, 1):
-            watcher.check()
-            if isinstance(output, Failure):
-                problem = output.reason
-            else:
-                rows.add(owners[index])
-            yield _step(number, done / len(requests), setups)
-        evaluated += scorer.engine.counters.tokens_evaluated
-        scorer.engine.unload()
-    if not rows:
+        portions = _portions(_within(scorer, sorted(items, key=lambda i: i.row in had), share))
+        costs = [_cells([request for _, request in portion]) for portion in portions]
+        for place, portion in enumerate(portions):
+            if len(past) < len(begun.portions):
+                past.append(begun.portions[len(past)])
+                continue
+            _check_room(engine.placement.shape, sum(costs[place:]), folder)
+            yield _step(number, sum(costs[:place]) / sum(costs), setups)
+            rows, problem, before = set[int](), "", engine.counters.tokens_evaluated
+            for event in scorer.run([request for _, request in portion]):
+                watcher.check()
+                if isinstance(event, Note):
+                    continue
+                if isinstance(event[1], Failure):
+                    problem = event[1].reason
+                else:
+                    rows.add(portion[event[0]][0])
+                done = min(engine.counters.tokens_evaluated - before, costs[place])
+                yield _step(number, (sum(costs[:place]) + done) / sum(costs), setups)
+            engine.unload()  # so that the next portion starts as it would in a new process
+            past.append(Portion(rows, engine.counters.tokens_evaluated - before, problem))
+            readers = dict(watcher.first_readers)
+            recorded = Recorded(list(past), recording.inputs(readers), readers)
+            if recorded.items:
+                yield recorded
+    if not recorded.items:
         raise InputError(
-            f"The unquantised model failed on every item. {problem}\nGive --calibrate other data."
+            f"The unquantised model failed on every item. {past[-1].problem}\n"
+            "Give --calibrate other data."
         )
-    yield Recorded(recording.inputs(watcher.first_readers), len(rows), evaluated)
+    yield _step(len(setups), 0, setups)
+    yield replace(recorded, is_whole=True)
 
 
 def score(

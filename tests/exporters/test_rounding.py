@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from gguf import dequantize
+from gguf import GGMLQuantizationType, dequantize
+from ml_dtypes import bfloat16
 
-from rmtui.exporters.blocks import FORMATS, quantise_rows
+from rmtui.exporters.blocks import FORMATS, RUN, quantise_rows, widened
 from rmtui.exporters.compensation import DAMPING, Compensation
-from rmtui.exporters.recording import Recording
+from rmtui.exporters.moments import DOUBT, RANK, factor
+from rmtui.exporters.recording import MatrixInputs, Recording
 from rmtui.exporters.smoothing import maker_of
 from rmtui.kernels.worker import Worker
 
@@ -31,22 +33,38 @@ def weights():
 def test_any_codes_mean_to_gguf_what_they_mean_here(format, weights, in_worker):
     stored = in_worker(quantise_rows, weights, format.type, np.ones(WIDTH))
     codes = np.random.default_rng(1).integers(0, len(format.levels), weights.shape, np.uint8)
-    lowest, step = format.grid(stored, WIDTH)
+    lowest, step = (each.repeat(RUN, axis=1) for each in in_worker(format.grid, stored, WIDTH))
     found = dequantize(format.with_codes(stored, codes), format.type)
     assert found == pytest.approx(lowest + step * format.levels[codes], abs=1e-5)
     assert np.abs(dequantize(stored, format.type) - weights).mean() < 0.3
 
 
-@EVERY_FORMAT
-def test_compensation_halves_the_error_on_other_inputs(format, weights, in_worker, tmp_path):
+@pytest.mark.parametrize(("name", "number"), [("F32", "f4"), ("F16", "f2"), ("BF16", bfloat16)])
+def test_unquantised_weights_are_widened_exactly(name, number, weights, in_worker):
+    narrow = weights.astype(number)
+    found = in_worker(widened, narrow.view(np.uint8), GGMLQuantizationType[name])
+    assert np.array_equal(found, narrow.astype(np.float32))
+
+
+def stored_inputs(rows, folder):
+    rows.astype(np.float16).tofile(folder / "inputs")
+    return MatrixInputs(("matrix",), folder / "inputs", rows.shape[1], len(rows))
+
+
+def correlated(tokens, width):
     random = np.random.default_rng(2)
-    mixing = random.standard_normal((WIDTH, WIDTH)) / np.arange(1, WIDTH + 1)[:, None]
-    seen, other = (random.standard_normal((2, 4000, WIDTH)) @ mixing).astype(np.float32)
-    recording = Recording(tmp_path)
-    recording.add("matrix", seen)
-    (inputs,) = recording.inputs({"matrix": "matrix"})
-    ones = np.ones(WIDTH, np.float32)
-    compensation = Compensation.of(inputs, inputs.power(), ones, DAMPING)
+    mixing = random.standard_normal((width, width), np.float32) / np.arange(1, width + 1)[:, None]
+    return random.standard_normal((tokens, width), np.float32) @ mixing.astype(np.float32)
+
+
+@EVERY_FORMAT
+@pytest.mark.parametrize(("tokens", "width"), [(4000, WIDTH), (RANK + 200, 2 * RANK)])
+def test_compensation_halves_the_error_on_other_inputs(format, tokens, width, in_worker, tmp_path):
+    weights = np.random.default_rng(0).standard_normal((70, width), np.float32)
+    weights[0, :256] = 0
+    seen, other = np.split(correlated(2 * tokens, width), 2)
+    inputs, ones = stored_inputs(seen, tmp_path), np.ones(width, np.float32)
+    compensation = in_worker(Compensation.of, inputs, in_worker(inputs.power), ones, DAMPING)
     plain, compensated = (
         np.linalg.norm(other @ (dequantize(stored, format.type) - weights).T)
         for stored in (
@@ -57,12 +75,35 @@ def test_compensation_halves_the_error_on_other_inputs(format, weights, in_worke
     assert compensated < plain / 2
 
 
-def test_tokens_count_alike_and_broken_ones_not_at_all(tmp_path):
-    recording = Recording(tmp_path)
-    recording.add("q", np.array([[3e6, 0], [0, 1e-3], [0, 0], [np.nan, 1]], np.float32))
-    (inputs,) = recording.inputs({"q": "q", "k": "q", "unseen": "unseen"})
+@pytest.mark.parametrize("tokens", [1, 300, 700])
+def test_the_panels_are_the_factor_of_the_moment(tokens, in_worker, tmp_path):
+    """Whether it is dense, or has no more directions than are kept."""
+    width, random = 600, np.random.default_rng(3)
+    rows = correlated(tokens, width).astype(np.float16).astype(np.float32)
+    rows[:, 5] = 0
+    scales, order = random.uniform(0.5, 2, width).astype(np.float32), random.permutation(width)
+    power = np.mean((rows / scales) ** 2, axis=0)
+    panels = in_worker(factor, stored_inputs(rows, tmp_path), power, scales, order, DAMPING)
+    lower = np.block(
+        [
+            [
+                row.square if i == j else row.left @ own.right * (i > j)
+                for j, own in enumerate(panels)
+            ]
+            for i, row in enumerate(panels)
+        ]
+    )
+    seen = (rows / scales)[:, order]
+    extra = DAMPING * power.mean() + DOUBT * min(width / tokens, 1) * power[order]
+    assert np.allclose(lower @ lower.T, seen.T @ seen / tokens + np.diag(extra), atol=1e-3)
+
+
+def test_tokens_count_alike_and_broken_ones_not_at_all(in_worker, tmp_path):
+    with Worker(Recording, tmp_path) as recording:
+        recording.call("add", "q", np.array([[3e6, 0], [0, 1e-3], [0, 0], [np.nan, 1]], np.float32))
+        (inputs,) = recording.call("inputs", {"q": "q", "k": "q", "unseen": "unseen"})
     assert (inputs.readers, inputs.count) == (("q", "k"), 2)
-    assert inputs.power() == pytest.approx([1, 1], abs=1e-3)
+    assert in_worker(inputs.power) == pytest.approx([1, 1], abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -73,26 +73,12 @@ def test_smoothing_leaves_f32_outputs_unchanged(source, tmp_path):
     assert changed(exact, smoothed) > expected
 
 
-def plain_and_calibrated(source, folder, **options):
-    return [
-        export(source, folder / name, ExportOptions("q4_0", **options), improve=calibrator)
-        for name, calibrator in {"plain": replace(CALIBRATOR, tokens=0), "ours": CALIBRATOR}.items()
-    ]
-
-
-@pytest.mark.parametrize("source", [m for m in MODELS if m != "qwen2_vl"], indirect=True)
-def test_calibration_lowers_the_error(source, tmp_path):
-    plain, calibrated = plain_and_calibrated(source, tmp_path)
-    assert token_error(calibrated.manifest) < 0.9 * token_error(plain.manifest)
-    assert calibrated.size == plain.size
-    calibrated.check()
-
-
-@pytest.mark.parametrize("source", ["qwen2_vl"], indirect=True)
-def test_calibration_lowers_the_error_of_each_token(source, tmp_path):
-    """The manifest's figure rests on 20 pairs, and for these weights it comes out higher."""
-    bundles = [export(source, tmp_path / "exact"), *plain_and_calibrated(source, tmp_path)]
-    items = built_in(tmp_path / "suite", images=True)[1].items
+def check_calibration(source, folder):
+    """By each token's error: the manifest's figure rests on 20 pairs, and so on chance."""
+    exact = export(source, folder / "exact")
+    plain = export(source, folder / "plain", ExportOptions("q4_0"))
+    calibrated = export(source, folder / "ours", ExportOptions("q4_0"), improve=CALIBRATOR)
+    items = built_in(folder / "suite", images=bool(exact.manifest.vision))[1].items
 
     def logprobs(bundle):
         *_, (scored,) = passes.score(
@@ -101,11 +87,18 @@ def test_calibration_lowers_the_error_of_each_token(source, tmp_path):
         results = (scored.results[row] for row in sorted(scored.results))
         return np.concatenate([each.policy_logprobs for r in results for each in r.readings])
 
-    exact, plain, calibrated = map(logprobs, bundles)
-    assert np.linalg.norm(calibrated - exact) < 0.9 * np.linalg.norm(plain - exact)
+    true, before, after = map(logprobs, (exact, plain, calibrated))
+    assert np.linalg.norm(after - true) < 0.9 * np.linalg.norm(before - true)
+    assert token_error(calibrated.manifest) > 0
+    assert calibrated.size == plain.size
+    calibrated.check()
+    return changed(plain, calibrated)
+
+
+def test_calibration_lowers_the_error(source, tmp_path):
+    assert "blk.0.ffn_down.weight" in check_calibration(source, tmp_path)
 
 
 def test_an_unknown_graph_is_rounded_but_not_smoothed(tmp_path):
-    plain, calibrated = plain_and_calibrated(write_hybrid(tmp_path / "hybrid.gguf"), tmp_path)
-    assert token_error(calibrated.manifest) < 0.9 * token_error(plain.manifest)
-    assert not [name for name in changed(plain, calibrated) if "norm" in name]
+    rewritten = check_calibration(write_hybrid(tmp_path / "hybrid.gguf"), tmp_path)
+    assert not [name for name in rewritten if "norm" in name]

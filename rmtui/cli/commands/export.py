@@ -74,6 +74,7 @@ def command(
     from rmtui.data.recipes.recipe import load_recipe
     from rmtui.exporters.export import export
     from rmtui.exporters.options import ExportOptions
+    from rmtui.exporters.staging import unfinished
     from rmtui.pages.wording import megabytes
     from rmtui.quantising.calibrating import Calibrator
     from rmtui.quantising.measuring import error_sentences
@@ -93,9 +94,18 @@ def command(
         )
     data = read_data([path], columns, data_format) if path else None
     tokens = 0 if calibrate == "none" else calibration_tokens
-    with export_progress() as progress:
-        settings = ExportOptions(overwrite=force, recipe=kept, **options)
-        bundle = export(source, out, settings, progress, Calibrator(spec, data, tokens, progress))
+    settings = ExportOptions(overwrite=force, recipe=kept, **options)
+    try:
+        with export_progress() as progress:
+            calibrator = Calibrator(spec, data, tokens, progress)
+            bundle = export(source, out, settings, progress, calibrator)
+    finally:
+        if folder := unfinished(out):
+            say(
+                f"An unfinished calibration is kept in {folder}. The command that began it "
+                "resumes it. To give it up, delete that folder.",
+                "yellow",
+            )
     manifest = bundle.manifest
     if "adapter" in manifest.inputs and not options["adapter"]:
         say(f"The adapter was merged into {manifest.source}.")
