@@ -34,12 +34,16 @@ class Panel(NamedTuple):
     right: Floats
 
 
+def is_dense(inputs: MatrixInputs) -> bool:
+    return inputs.count >= inputs.width
+
+
 def factor(
     inputs: MatrixInputs, power: Floats, scales: Floats, order: NDArray[np.intp], damping: float
 ) -> list[Panel]:
     """For the channels in `order`. `power` is their mean square once divided by `scales`."""
     extra = (damping * power.mean() + DOUBT * min(inputs.width / inputs.count, 1) * power)[order]
-    if inputs.count >= inputs.width:
+    if is_dense(inputs):
         return [_dense(inputs, scales, order, extra)]
     directions = (_strongest(inputs, power * scales**2) / scales[:, None])[order]
     rest = np.maximum(power[order] - np.einsum("ij,ij->i", directions, directions), 0)
@@ -64,11 +68,17 @@ def _strongest(inputs: MatrixInputs, power: Floats) -> Floats:
     Sums of tokens lean towards the strongest directions, and one step of subspace iteration leans
     further. Every channel has the same say in that, however loud it is.
     """
-    (rows,) = inputs.chunks(inputs.count)
-    sums = np.stack([rows[n::RANK].sum(axis=0) for n in range(min(RANK, inputs.count))])
+    rank = min(RANK, inputs.count)
+    sums = np.zeros((rank, inputs.width), np.float32)
+    for rows in inputs.chunks(rank):
+        sums[: len(rows)] += rows
     sums /= power + 1e-6 * power.mean()
-    basis = qr(rows @ sums.T, mode="economic", check_finite=False)[0]
-    return np.asarray(rows.T @ (basis / inputs.count**0.5), np.float32)
+    shares = np.concatenate([rows @ sums.T for rows in inputs.chunks(rank)])
+    basis = qr(shares, mode="economic", check_finite=False)[0] / inputs.count**0.5
+    found = np.zeros((inputs.width, rank), np.float32, order="F")
+    for start, rows in zip(range(0, inputs.count, rank), inputs.chunks(rank), strict=True):
+        found = blas.sgemm(1, rows.T, basis[start : start + rank], 1, found, overwrite_c=1)
+    return found
 
 
 def _panels(directions: Floats, diagonal: Floats) -> Iterator[Panel]:

@@ -21,6 +21,7 @@ from gguf import GGMLQuantizationType, GGUFReader
 
 from rmtui.exporters.blocks import FORMATS, quantise_rows, widened
 from rmtui.exporters.compensation import DAMPING, Compensation
+from rmtui.exporters.moments import is_dense
 from rmtui.exporters.recording import MatrixInputs
 from rmtui.exporters.smoothing import maker_of, smoothing_scales
 from rmtui.kernels.devices import core_count, whole_number
@@ -35,7 +36,7 @@ _CHUNK = 1 << 24
 _WORKER_WEIGHTS = 1 << 24
 """Fewer do not pay for starting a worker."""
 _WORKER_BYTES = 600_000_000
-"""Beside a moment, or the inputs that it comes from."""
+"""Beside a dense moment."""
 _EMBEDDINGS = "token_embd.weight"
 _TIED_DAMPING = 1.0
 """Embeddings that serve as the output layer are looked up too, where no error cancels another."""
@@ -154,7 +155,7 @@ def _parts(recorded: Sequence[MatrixInputs]) -> list[Part]:
 
 def _worker_count(weights: int, recorded: Sequence[MatrixInputs]) -> int:
     cores = whole_number("RMTUI_THREADS") or core_count()
-    moment = max(4 * each.width * min(each.width, each.count) for each in recorded)
+    moment = max((4 * inputs.width**2 for inputs in recorded if is_dense(inputs)), default=0)
     room = psutil.virtual_memory().available // (_WORKER_BYTES + moment)
     return max(min(cores, room, weights // _WORKER_WEIGHTS), 1)
 
