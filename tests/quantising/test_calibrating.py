@@ -73,7 +73,7 @@ def test_the_recorded_error_is_that_of_runs_on_the_held_out_items(
     assert [expected(bundle, "judge"), expected(bundle, recipe="grade")] == [None, None]
     setup = settle(ScorerSpec(str(bundle.folder), "rating"))
     assert error_model(setup, arithmetic=record["errors"]["rating"]["arithmetic"])
-    assert error_model(setup, arithmetic="another") is None
+    assert error_model(setup, arithmetic="rounded") is None
     assert json.loads(bundle.path("manifest.json").read_text())["format"] == 1
     assert not list(tmp_path.glob(".*exporting"))
 
