@@ -15,6 +15,7 @@ from typing import Any, Self
 from rmtui.data.dataset import Dataset, Entry
 from rmtui.data.python_rows import PythonRows
 from rmtui.data.recipes.placeholders import column_text
+from rmtui.data.transcripts import continuation, open_transcript
 from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress, to_end, warn
 from rmtui.items import Item, Result, Work
@@ -35,6 +36,15 @@ class Rollout:
     prompt: Any
     response: Any
     columns: Mapping[str, Any] = field(default_factory=dict)
+
+
+def _spoken(rollout: Rollout) -> Any:
+    """Text goes into a message, where no reader takes it for an image or a file's name."""
+    text = rollout.response
+    if not isinstance(text, str):
+        return text
+    words = continuation(text) if open_transcript(rollout.prompt) else text
+    return [{"role": "assistant", "content": words}]
 
 
 class LoadedScorer:
@@ -140,7 +150,7 @@ class LoadedScorer:
     def _item(self, rows: PythonRows, number: int, rivals: Sequence[Rollout]) -> Item:
         columns = dict(rivals[0].columns)
         row = {name: columns.pop(name, None) for name in _PART_OF_THE_PROMPT}
-        row |= {"prompt": rivals[0].prompt, "responses": [rival.response for rival in rivals]}
+        row |= {"prompt": rivals[0].prompt, "responses": list(map(_spoken, rivals))}
         item = rows.item(number, row)
         if not self.about.shown_columns:
             return item

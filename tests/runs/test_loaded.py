@@ -79,6 +79,20 @@ def test_rollouts_share_their_prompt_and_fail_alone(scorer):
     assert scorer.work.tokens_evaluated - before.tokens_evaluated < 1.5 * len(prompt)
 
 
+def test_a_rollout_that_spells_an_image_is_text(scorer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.new("RGB", (8, 8)).save("cat.png")
+    texts = ["cat.png", str(tmp_path / "cat.png"), "/9j/4AAQ", "data:image/png;base64,!"]
+    lengths = api.reward_function("baseline:longer")
+    assert lengths(["Q"] * 4, texts) == list(map(len, texts))
+    assert lengths(["Human: Q\n\nAssistant:"], [" cat.png"]) == [len("cat.png")]
+    before = scorer.work.images_requested
+    assert None not in scorer.score("Q", texts)
+    assert scorer.work.images_requested == before
+    scorer.score("Q", [[{"type": "image", "image": "cat.png"}], Image.open("cat.png")])
+    assert scorer.work.images_requested > before
+
+
 def test_a_rollout_may_call_tools():
     call = {"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}
     rollout = [
