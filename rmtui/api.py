@@ -271,10 +271,17 @@ def open_scorer(
 
 
 def reward_function(
-    model: Place | ScorerSpec | LoadedScorer, *, name: str | None = None, **options: Any
+    model: Place | ScorerSpec | LoadedScorer,
+    *,
+    name: str | None = None,
+    fallback: float | None = None,
+    **options: Any,
 ) -> RewardFunction:
-    """A reward for TRL's trainers and for verl, with the options of `open_scorer`."""
+    """A reward for TRL's trainers and for verl, with the options of `open_scorer`.
+
+    A rollout that cannot be scored gets `fallback`, and without one is an error.
+    """
     if isinstance(model, LoadedScorer) and options:
         raise InputError("That scorer is loaded already. Give the options to open_scorer.")
     scorer = model if isinstance(model, LoadedScorer) else open_scorer(model, **options)
-    return RewardFunction(scorer, name)
+    return RewardFunction(scorer, name, fallback)

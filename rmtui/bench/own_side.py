@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rmtui.bench.laps import Key, Lap, RaceEntry, key_of
 from rmtui.data.dataset import Dataset
-from rmtui.errors import EngineError
+from rmtui.errors import EngineError, InputError
 from rmtui.items import Item, Result, Work, text_of
 from rmtui.kernels.process_memory import peak_bytes
 from rmtui.runs.evaluation import evaluate
@@ -75,11 +75,13 @@ class RewardSide:
         prompts = [text_of(item.prompt[0].content) for item, _ in rollouts]
         completions = [text_of(item.responses[n]) for item, n in rollouts]
         before, start = self._scorer.work.engine_seconds, time.perf_counter()
-        rewards = RewardFunction(self._scorer)(prompts, completions)
+        try:
+            rewards = RewardFunction(self._scorer)(prompts, completions)
+        except InputError as error:
+            advice = "The rollouts could not be scored. Leave them out with --only."
+            raise EngineError(advice) from error
         seconds, scores = time.perf_counter() - start, dict[Key, float]()
         for (item, n), reward in zip(rollouts, rewards, strict=True):
-            if reward is None:
-                raise EngineError("The rollouts could not be scored. Leave them out with --only.")
             scores[item.row, (n,)] = reward
         work = Work(engine_seconds=self._scorer.work.engine_seconds - before)
         return Lap(seconds, len(scores), scores, work)

@@ -16,7 +16,7 @@ from rmtui.kernels.devices import parse_device
 from rmtui.kernels.worker import Worker
 from rmtui.optimising.first_run import store_first_run
 from rmtui.optimising.plan import Learning, StuckError, chat_of, distinct_prompts, split
-from rmtui.optimising.rewards import open_reward, rewards_of
+from rmtui.optimising.rewards import floored, open_reward, rewards_of
 from rmtui.runs.driver import check_columns
 from rmtui.runs.registration import differences
 from rmtui.scorers.spec import ScorerSpec
@@ -184,7 +184,10 @@ class _Optimisation:
             record["stopped"] = f"{error} The last good checkpoint is of step {checkpoints.step}."
         finally:
             if self._unscored:
-                words = "The proxy could not score some training responses, which taught nothing."
+                words = (
+                    "The proxy could not score some training responses. Each got the lowest "
+                    "reward among the responses to its prompt."
+                )
                 record["warnings"] = list(dict.fromkeys([*record["warnings"], words]))
             with suppress(InputError, OSError), self._store.write() as connection:
                 update_run(connection, run, {**run.settings, "optimisation": record})
@@ -227,9 +230,9 @@ class _Optimisation:
         n = self._learning.n
         rewards = rewards_of(self._proxy, [item for item in prompts for _ in range(n)], responses)
         self._unscored += rewards.count(None)
-        self._worker.call("learn", rewards)
-        groups = (set(rewards[start : start + n]) - {None} for start in range(0, len(rewards), n))
-        return any(len(group) > 1 for group in groups)
+        groups = [floored(rewards[start : start + n]) for start in range(0, len(rewards), n)]
+        self._worker.call("learn", [reward for group in groups for reward in group])
+        return any(len(set(group)) > 1 for group in groups)
 
 
 _NEVER_VARIES = (

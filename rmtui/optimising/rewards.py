@@ -10,8 +10,7 @@ from rmtui.errors import InputError
 from rmtui.events import Event
 from rmtui.items import Item
 from rmtui.optimising.plan import chat_of
-from rmtui.runs.loaded import LoadedScorer
-from rmtui.runs.rewards import RewardFunction
+from rmtui.runs.loaded import LoadedScorer, Rollout
 from rmtui.scorers.baselines import PREFIX
 from rmtui.scorers.spec import ScorerSpec
 
@@ -41,5 +40,15 @@ def rewards_of(
     scorer: LoadedScorer, items: Sequence[Item], responses: Sequence[str]
 ) -> list[float | None]:
     """Of each response, to the prompt of the item in the same place."""
-    columns = {name: [item.column(name) for item in items] for name in scorer.about.shown_columns}
-    return RewardFunction(scorer)(list(map(chat_of, items)), responses, **columns)
+    shown = scorer.about.shown_columns
+    rollouts = [
+        Rollout(chat_of(item), response, {name: item.column(name) for name in shown})
+        for item, response in zip(items, responses, strict=True)
+    ]
+    return scorer.score_rollouts(rollouts)
+
+
+def floored(group: Sequence[float | None]) -> list[float | None]:
+    """One prompt's rewards, with the lowest for each None, which TRL would rank at the mean."""
+    lowest = min((reward for reward in group if reward is not None), default=None)
+    return [lowest if reward is None else reward for reward in group]

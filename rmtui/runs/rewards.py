@@ -1,6 +1,8 @@
 """A loaded scorer in the shapes that trainers call."""
 
+import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +13,20 @@ _PROMPT_KEYS = ("prompt", "raw_prompt", "question")
 
 
 class RewardFunction:
-    """Call it as TRL does. `compute_score` and `compute_scores` are for verl."""
+    """Call it as TRL does. `compute_score` and `compute_scores` are for verl.
 
-    def __init__(self, scorer: LoadedScorer, name: str | None = None) -> None:
-        self.scorer = scorer
+    No reward is None, which TRL sums as 0 beside other rewards, and alone gives the group's mean.
+    """
+
+    def __init__(
+        self, scorer: LoadedScorer, name: str | None = None, fallback: float | None = None
+    ) -> None:
+        self.scorer, self._fallback = scorer, _checked(fallback)
         self.__name__ = name or Path(scorer.spec.model).name.replace(":", "_")
 
     def __call__(
         self, prompts: Sequence[Any], completions: Sequence[Any], **others: Any
-    ) -> list[float | None]:
+    ) -> list[float]:
         count = len(completions)
         if isinstance(prompts, str) or isinstance(completions, str) or len(prompts) != count:
             raise InputError("Give prompts and completions as two lists of the same length.")
@@ -30,12 +37,11 @@ class RewardFunction:
             if isinstance(values, list | tuple) and len(values) == count
         }
         columns.pop("completion_ids", None)
-        return self.scorer.score_rollouts(
-            [
-                Rollout(prompts[n], completions[n], {name: columns[name][n] for name in columns})
-                for n in range(count)
-            ]
-        )
+        rollouts = [
+            Rollout(prompts[n], completions[n], {name: columns[name][n] for name in columns})
+            for n in range(count)
+        ]
+        return self._rewards(rollouts, self._fallback)
 
     def compute_score(
         self,
@@ -58,20 +64,41 @@ class RewardFunction:
         fallback: float | None = None,
         **_: Any,
     ) -> list[float]:
-        """For its `batch` manager. verl skips no rollout, so `fallback` stands in for None."""
+        """For its `batch` manager."""
         rows = zip(data_sources, solution_strs, ground_truths, extra_infos, strict=True)
         rollouts = [
             Rollout(_prompt_in(info), text, {"data_source": source, "ground_truth": truth, **info})
             for source, text, truth, given in rows
             for info in [given or {}]
         ]
-        scores = [fallback if own is None else own for own in self.scorer.score_rollouts(rollouts)]
-        if None in scores:
+        return self._rewards(rollouts, self._fallback if fallback is None else _checked(fallback))
+
+    def _rewards(self, rollouts: Sequence[Rollout], fallback: float | None) -> list[float]:
+        # A group may be split over calls and processes, so the floor cannot come from this call.
+        scores = self.scorer.score_rollouts(rollouts)
+        known = [score for score in scores if score is not None]
+        if fallback is None:
+            if len(known) < len(scores):
+                raise InputError(
+                    "A rollout could not be scored, as the warning says, and a trainer would rank "
+                    "it above rollouts that were. Give reward_function a `fallback`: the reward "
+                    "for such rollouts, below every score that the model gives."
+                )
+            return known
+        if known and min(known) < fallback:
             raise InputError(
-                "A rollout could not be scored, as the warning says, and verl needs a number. "
-                "Set `fallback` in its reward_kwargs to the reward for such rollouts."
+                f"A rollout scored {min(known):g}, so one with no score would beat it with the "
+                f"fallback of {fallback:g}. Set `fallback` below every score that the model gives."
             )
-        return [float(score) for score in scores if score is not None]
+        return [fallback if score is None else score for score in scores]
+
+
+def _checked(fallback: object) -> float | None:
+    if fallback is None:
+        return None
+    if not isinstance(fallback, Real) or not math.isfinite(fallback):
+        raise InputError(f"fallback is {fallback!r}. Give a finite number, such as -20.")
+    return float(fallback)
 
 
 def _prompt_in(info: Mapping[str, Any]) -> Any:

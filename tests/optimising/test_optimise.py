@@ -11,6 +11,7 @@ import transformers
 from tiny_families import FAMILIES, write_checkpoint
 
 from rmtui.optimising.learner import Learner
+from rmtui.runs.loaded import LoadedScorer
 
 KILLED_IN_STEP_5 = """
 import os, signal, sys
@@ -115,6 +116,27 @@ def test_a_reward_that_never_varies_stops_it(rmtui, optimize, learners, monkeypa
     report = rmtui("report", "r", "--json").json
     assert (report["status"], report["optimisation"]["curve"][-1]["step"]) == ("failed", 5)
     assert any("the same reward" in warning for warning in report["warnings"])
+
+
+def test_an_unscored_response_gets_its_prompts_lowest_reward(
+    rmtui, optimize, learners, monkeypatch
+):
+    learn, taught = Learner.learn, []
+    score, given = LoadedScorer.score_rollouts, [-3.0, None, -1.0, None, None, None]
+
+    def learning(self, rewards):
+        taught.append(rewards)
+        learn(self, rewards)
+
+    def scoring(self, rollouts):
+        is_step = self.spec.model == "baseline:longer" and not taught
+        return given if is_step else score(self, rollouts)
+
+    monkeypatch.setattr(Learner, "learn", learning)
+    monkeypatch.setattr(LoadedScorer, "score_rollouts", scoring)
+    report = rmtui(*optimize("baseline:longer", "--steps", 1, "--n", 3, "--json")).json
+    assert taught == [[-3, -3, -1, None, None, None]]
+    assert "got the lowest reward" in str(report)
 
 
 def test_what_cannot_be_optimised_is_refused(

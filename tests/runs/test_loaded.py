@@ -187,6 +187,27 @@ def test_grpo_takes_steps_with_the_rewards_of_run(scorer, head, by_run, tmp_path
     assert [step["rewards/head/mean"] for step in steps] == pytest.approx(means, abs=1e-4)
 
 
+def test_an_unscored_rollout_never_beats_a_scored_one(scorer):
+    texts = ["a", "b", "long " * 100]
+    scores = scorer.score("Q", texts[:2])
+    floor = min(scores) - 1
+    reward = api.reward_function(scorer, fallback=floor)
+    with pytest.warns(UserWarning, match="too_long"):
+        assert reward(["Q"] * 3, texts) == pytest.approx([*scores, floor], abs=1e-4)
+        # Another process of the trainer may get the rest of its group.
+        assert reward(["Q"], texts[2:]) == [floor]
+        assert reward.compute_score("gsm8k", texts[2], None, {"prompt": "Q"}) == floor
+        with pytest.raises(InputError, match="Give reward_function a `fallback`"):
+            api.reward_function(scorer)(["Q"] * 3, texts)
+    with pytest.raises(InputError, match="would beat it"):
+        api.reward_function(scorer, fallback=floor + 2)(["Q"] * 2, texts[:2])
+    with pytest.raises(InputError, match="would beat it"):
+        reward.compute_score("gsm8k", "a", None, {"prompt": "Q"}, fallback=scores[0] + 1)
+    for useless in (float("nan"), float("-inf"), "low"):
+        with pytest.raises(InputError, match="finite"):
+            api.reward_function(scorer, fallback=useless)
+
+
 def test_verl_calls_with_one_rollout_or_a_batch(scorer):
     reward, info = api.reward_function(scorer), {"question": "Q", "index": np.int64(3)}
     expected = pytest.approx(scorer.score("Q", ["a", "b"]), abs=1e-4)
