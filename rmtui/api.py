@@ -29,7 +29,7 @@ from rmtui.reports.saving import save_result
 from rmtui.runs import evaluation
 from rmtui.runs.importing import storing
 from rmtui.runs.loaded import LoadedScorer
-from rmtui.runs.rewards import RewardFunction
+from rmtui.runs.rewards import RewardFunction, pointwise
 from rmtui.runs.selection import Selection
 from rmtui.scorers.function import Batched, Function, FunctionScorer, Sample
 from rmtui.scorers.protocol import Scorer
@@ -262,12 +262,16 @@ def write(
     save_result(content, path, store)
 
 
+def _spec(model: Place | ScorerSpec, options: Mapping[str, Any]) -> ScorerSpec:
+    spec = model if isinstance(model, ScorerSpec) else ScorerSpec(os.fspath(model))
+    return _with_options(spec, options)
+
+
 def open_scorer(
     model: Place | ScorerSpec, *, on_event: Listener | None = None, **options: Any
 ) -> LoadedScorer:
     """Load a bundle or a baseline once, with the options of `ScorerSpec`. Nothing is stored."""
-    spec = model if isinstance(model, ScorerSpec) else ScorerSpec(os.fspath(model))
-    return LoadedScorer(_with_options(spec, options), on_event)
+    return LoadedScorer(_spec(model, options), on_event)
 
 
 def reward_function(
@@ -281,7 +285,9 @@ def reward_function(
 
     A rollout that cannot be scored gets `fallback`, and without one is an error.
     """
-    if isinstance(model, LoadedScorer) and options:
+    if not isinstance(model, LoadedScorer):
+        listener = options.pop("on_event", None)
+        model = LoadedScorer(pointwise(_spec(model, options)), listener)
+    elif options:
         raise InputError("That scorer is loaded already. Give the options to open_scorer.")
-    scorer = model if isinstance(model, LoadedScorer) else open_scorer(model, **options)
-    return RewardFunction(scorer, name, fallback)
+    return RewardFunction(model, name, fallback)

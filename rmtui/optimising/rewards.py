@@ -2,33 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
 
-from rmtui.bundle import HEAD, RECIPE, Bundle
 from rmtui.errors import InputError
 from rmtui.events import Event
 from rmtui.items import Item
 from rmtui.optimising.plan import chat_of
 from rmtui.runs.loaded import LoadedScorer, Rollout
-from rmtui.scorers.baselines import PREFIX
+from rmtui.runs.rewards import pointwise
 from rmtui.scorers.spec import ScorerSpec
-
-
-def _pointwise(spec: ScorerSpec) -> ScorerSpec:
-    """A chat model would be a judge by default."""
-    if spec.kind or spec.recipe or spec.model.startswith(PREFIX):
-        return spec
-    bundle = Bundle.open(Path(spec.model).expanduser())
-    own = bundle.manifest.head or bundle.has(HEAD) or bundle.has(RECIPE)
-    return spec if own else replace(spec, kind="rating")
 
 
 @contextmanager
 def open_reward(spec: ScorerSpec, heard: list[Event]) -> Iterator[LoadedScorer]:
     """What the model has to say goes to `heard`."""
-    with LoadedScorer(_pointwise(spec), heard.append) as scorer:
-        if scorer.about.kind == "judge" or scorer.about.requests_per_pair:
+    with LoadedScorer(pointwise(spec), heard.append) as scorer:
+        if scorer.compares:
             raise InputError(
                 f"{scorer.about.model} compares responses, so its scores at two steps would not be "
                 "on one scale. Give a model or a recipe that rates each response by itself."

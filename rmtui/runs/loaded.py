@@ -63,6 +63,11 @@ class LoadedScorer:
         for note in self.about.notes:
             self._listener(note)
 
+    @property
+    def compares(self) -> bool:
+        """Whether a response's score depends on the others that are given with it."""
+        return self.about.kind == "judge" or bool(self.about.requests_per_pair)
+
     def score(
         self, prompt: Any, responses: Iterable[Any], images: Any = None, **columns: Any
     ) -> list[float | None]:
@@ -123,7 +128,7 @@ class LoadedScorer:
     ) -> Iterator[tuple[Item, list[int]]]:
         """Items, each with its rollouts' places. Alone, one that is too long spoils no other."""
         singles = self._singles(rows, rollouts)
-        if self.about.kind != "judge" and not self.about.requests_per_pair:
+        if not self.compares:
             yield from ((item, [item.row]) for item in singles)
             return
         rivals = defaultdict(list)

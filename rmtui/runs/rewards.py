@@ -2,14 +2,27 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from rmtui.bundle import HEAD, RECIPE, Bundle
 from rmtui.errors import InputError
 from rmtui.runs.loaded import LoadedScorer, Rollout
+from rmtui.scorers.baselines import PREFIX
+from rmtui.scorers.spec import ScorerSpec
 
 _PROMPT_KEYS = ("prompt", "raw_prompt", "question")
+
+
+def pointwise(spec: ScorerSpec) -> ScorerSpec:
+    """A chat model would be a judge by default."""
+    if spec.kind or spec.recipe or spec.reference or spec.model.startswith(PREFIX):
+        return spec
+    bundle = Bundle.open(Path(spec.model).expanduser())
+    own = bundle.manifest.head or bundle.has(HEAD) or bundle.has(RECIPE)
+    return spec if own else replace(spec, kind="rating")
 
 
 class RewardFunction:
@@ -21,6 +34,13 @@ class RewardFunction:
     def __init__(
         self, scorer: LoadedScorer, name: str | None = None, fallback: float | None = None
     ) -> None:
+        if scorer.compares and not (scorer.spec.kind or scorer.spec.recipe):
+            raise InputError(
+                f"{scorer.about.model} compares responses, so a reward would depend on which "
+                "rollouts share its call. Use a model that scores each by itself, such as a chat "
+                'model opened with kind="rating". If every call holds whole groups, open it with '
+                f'kind="{scorer.about.kind}".'
+            )
         self.scorer, self._fallback = scorer, _checked(fallback)
         self.__name__ = name or Path(scorer.spec.model).name.replace(":", "_")
 

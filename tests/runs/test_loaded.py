@@ -124,6 +124,17 @@ def test_a_judge_compares_the_rollouts_of_one_prompt_and_column(tiny_bundle, by_
         reward(["Q"] * 2, ["x", "yy"])
 
 
+def test_a_chat_models_reward_does_not_depend_on_the_rest_of_the_call(tiny_bundle, by_run):
+    texts, reward = ["x", "yy", "zzz"], api.reward_function(tiny_bundle)
+    rows = [{"prompt": "Q", "responses": texts}]
+    expected = by_run(rows, "--model", tiny_bundle, "--as", "rating")
+    assert reward(["Q"] * 3, texts) == expected
+    assert reward(["Q"], texts[:1]) + reward(["Q"] * 2, texts[1:]) == expected
+    with api.open_scorer(tiny_bundle) as judge, pytest.raises(InputError, match='kind="rating"'):
+        api.reward_function(judge)
+    assert api.reward_function(tiny_bundle, reference=tiny_bundle).scorer.about.kind == "implicit"
+
+
 SCRIPT = """
 import os, sys, psutil, rmtui
 scorer = rmtui.open_scorer(sys.argv[1])
