@@ -28,7 +28,7 @@ _SUFFIXES = {
 _LONGEST_PATH = 1024
 _ENDINGS = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 _EMBEDDED = ("data:image/", "/9j/", "iVBORw0KGgo")
-_OTHER_COLUMNS = (
+OTHER_IMAGE_COLUMNS = (
     *("image_path", "image_paths", "image_file", "image_files", "image_url", "image_urls"),
     *("img", "img_path", "photo", "picture"),
 )
@@ -57,7 +57,7 @@ def is_at_hand(record: Record, image: object) -> bool:
 
 def image_column(record: Record) -> str | None:
     """One of the other usual names for a row's images, unless it holds addresses or words."""
-    if column := record.first_of(_OTHER_COLUMNS):
+    if column := record.first_of(OTHER_IMAGE_COLUMNS):
         value = record.parsed(column, record.get(column))
         first = value[0] if isinstance(value, list) and value else value
         if isinstance(first, str) and (_URL.match(first) or not first.strip()):

@@ -7,8 +7,9 @@ from rmtui.errors import InputError
 from rmtui.events import Event
 from rmtui.items import Item
 from rmtui.optimising.plan import chat_of
-from rmtui.runs.loaded import LoadedScorer, Rollout
+from rmtui.runs.loaded import LoadedScorer
 from rmtui.runs.rewards import pointwise
+from rmtui.runs.rollouts import Rollout
 from rmtui.scorers.spec import ScorerSpec
 
 

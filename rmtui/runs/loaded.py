@@ -7,7 +7,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -15,36 +15,17 @@ from typing import Any, Self
 from rmtui.data.dataset import Dataset, Entry
 from rmtui.data.python_rows import PythonRows
 from rmtui.data.recipes.placeholders import column_text
-from rmtui.data.transcripts import continuation, open_transcript
 from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress, to_end, warn
 from rmtui.items import Item, Result, Work
 from rmtui.runs.driver import Driver, check_columns
+from rmtui.runs.rollouts import Rollout, item_of
 from rmtui.runs.selection import batches
 from rmtui.scorers.hosted import HostedScorer, open_scorer
 from rmtui.scorers.protocol import Finished
 from rmtui.scorers.spec import ScorerSpec
 
 _CALL = "this call"
-_PART_OF_THE_PROMPT = ("image", "images", "tools")
-
-
-@dataclass(frozen=True)
-class Rollout:
-    """One response to one prompt, each as text or as messages, with the other columns."""
-
-    prompt: Any
-    response: Any
-    columns: Mapping[str, Any] = field(default_factory=dict)
-
-
-def _spoken(rollout: Rollout) -> Any:
-    """Text goes into a message, where no reader takes it for an image or a file's name."""
-    text = rollout.response
-    if not isinstance(text, str):
-        return text
-    words = continuation(text) if open_transcript(rollout.prompt) else text
-    return [{"role": "assistant", "content": words}]
 
 
 class LoadedScorer:
@@ -136,31 +117,19 @@ class LoadedScorer:
             shown = (column_text(item, name) for name in self.about.shown_columns)
             rivals[item.prompt_hash, *shown].append(item.row)
         for places in rivals.values():
-            yield self._item(rows, places[0], [rollouts[place] for place in places]), places
+            group = [rollouts[place] for place in places]
+            yield item_of(rows, places[0], group, self.about), places
 
     def _singles(self, rows: PythonRows, rollouts: Sequence[Rollout]) -> list[Item]:
-        """A policy's odd output costs its own reward. If none can be read, the call is wrong."""
-        items, errors = [], []
+        """A policy's odd output costs its own score. A prompt that cannot be read is an error."""
+        items = []
         for place, rollout in enumerate(rollouts):
             try:
-                items.append(self._item(rows, place, [rollout]))
+                items.append(item_of(rows, place, [rollout], self.about))
             except InputError as error:
-                errors.append(error)
-        if errors and not items:
-            raise errors[0]
-        for reason in errors:
-            self._tell(f"A response has no score: {reason}")
+                item_of(rows, place, [replace(rollout, response="")], self.about)
+                self._tell(f"A response has no score: {error}")
         return items
-
-    def _item(self, rows: PythonRows, number: int, rivals: Sequence[Rollout]) -> Item:
-        columns = dict(rivals[0].columns)
-        row = {name: columns.pop(name, None) for name in _PART_OF_THE_PROMPT}
-        row |= {"prompt": rivals[0].prompt, "responses": list(map(_spoken, rivals))}
-        item = rows.item(number, row)
-        if not self.about.shown_columns:
-            return item
-        # Read apart, so that a column called `chosen` or `gold` is not taken for a label.
-        return replace(item, extra=rows.record(number, columns).rest())
 
     def _check_open(self) -> None:
         if not self._end.alive:

@@ -7,9 +7,13 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rmtui.bundle import HEAD, RECIPE, Bundle
+from rmtui.data.table_rows import field_key
 from rmtui.errors import InputError
-from rmtui.runs.loaded import LoadedScorer, Rollout
+from rmtui.runs.loaded import LoadedScorer
+from rmtui.runs.rollouts import IMAGE_COLUMNS, Rollout
 from rmtui.scorers.baselines import PREFIX
 from rmtui.scorers.spec import ScorerSpec
 
@@ -51,11 +55,12 @@ class RewardFunction:
         if isinstance(prompts, str) or isinstance(completions, str) or len(prompts) != count:
             raise InputError("Give prompts and completions as two lists of the same length.")
         # Beside the data set's columns, TRL passes its state, some functions and the token ids.
-        columns = {
-            name: values
-            for name, values in others.items()
-            if isinstance(values, list | tuple) and len(values) == count
-        }
+        columns: dict[str, Any] = {}
+        for name, values in others.items():
+            if isinstance(values, list | tuple | np.ndarray) and len(values) == count:
+                columns[name] = values
+            elif values is not None and field_key(name) in IMAGE_COLUMNS:
+                raise InputError(f"Give {name} as a list with one entry for each completion.")
         columns.pop("completion_ids", None)
         rollouts = [
             Rollout(prompts[n], completions[n], {name: columns[name][n] for name in columns})
@@ -87,9 +92,9 @@ class RewardFunction:
         """For its `batch` manager."""
         rows = zip(data_sources, solution_strs, ground_truths, extra_infos, strict=True)
         rollouts = [
-            Rollout(_prompt_in(info), text, {"data_source": source, "ground_truth": truth, **info})
+            Rollout(_prompt_in(info), text, info, marked=True)
             for source, text, truth, given in rows
-            for info in [given or {}]
+            for info in [{"data_source": source, "ground_truth": truth, **(given or {})}]
         ]
         return self._rewards(rollouts, self._fallback if fallback is None else _checked(fallback))
 

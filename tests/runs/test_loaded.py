@@ -67,6 +67,47 @@ def test_every_form_of_a_prompt_gets_the_scores_of_run(scorer, head, by_run, tmp
     assert scorer.score("What?", ANSWERS) != expected
 
 
+def test_a_trainers_image_reaches_the_model_or_is_an_error(scorer, tmp_path):
+    path, picture = str(tmp_path / "a.png"), Image.new("RGB", (20, 20), "red")
+    picture.save(path)
+    reward, url = api.reward_function(scorer, fallback=-50), "https://example.invalid/a.png"
+    seen = pytest.approx(scorer.score("What?", ["a"], images=[path]), abs=1e-4)
+    assert reward(["What?"], ["a"], image=[None], image_path=[""]) != seen
+    for columns in (
+        {"image_path": [path]},
+        {"image_path": np.array([path])},
+        {"Image": [picture]},
+        {"image": [None], "image_path": [None], "img": [[picture]]},
+    ):
+        assert reward(["What?"], ["a"], **columns) == seen
+    assert scorer.score("What?", ["a"], image_path=path) == seen
+    for columns, words in [
+        ({"image_url": [None, url]}, 'images in "image_url"'),
+        ({"image": [path, url]}, "never fetches"),
+        ({"decoded": [picture] * 2}, 'images in "decoded"'),
+        ({"images": [picture]}, "one entry for each"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            reward(["What?"] * 2, ["a", "b"], **columns)
+    assert api.reward_function("baseline:longer")(["What?"], ["a"], image_url=[url]) == [1]
+
+
+def test_verls_markers_take_their_images(scorer, head):
+    reward, picture = api.reward_function(scorer, fallback=-50), Image.new("RGB", (20, 20), "red")
+    parts = [{"type": "text", "text": "In "}, {"type": "image"}, {"type": "text", "text": "?"}]
+    seen = pytest.approx(scorer.score(chat("user", parts), ["<image>"], picture)[0], abs=1e-4)
+    for prompt in ("In <image>?", np.array(chat("user", "In <image>?"))):
+        info = {"prompt": prompt, "images": [picture]}
+        assert reward.compute_score("geo", "<image>", None, info) == seen
+        with pytest.raises(InputError, match="no image came with it"):
+            reward.compute_scores(["geo"] * 2, ["a"] * 2, [None] * 2, [info, {"prompt": prompt}])
+    with pytest.raises(InputError, match="one image for each"):
+        reward.compute_score("geo", "a", None, {"prompt": "<image><image>", "images": [picture]})
+    blind = api.reward_function(head, no_images=True)
+    as_text = pytest.approx(scorer.score("In <image>?", ["a"])[0], abs=1e-4)
+    assert blind.compute_score("svg", "a", None, {"prompt": "In <image>?"}) == as_text
+
+
 def test_rollouts_share_their_prompt_and_fail_alone(scorer):
     before, prompt = scorer.work, "Tell me. " * 30
     with pytest.warns(UserWarning) as told:
