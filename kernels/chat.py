@@ -14,7 +14,7 @@ from typing import Any
 
 from PIL.Image import Image, Resampling
 
-from rmtui.bundle import TEMPLATE, BosPolicy, Bundle
+from rmtui.bundle import TEMPLATE, TOOL_CALLS, BosPolicy, Bundle
 from rmtui.errors import InputError
 from rmtui.kernels.devices import helper_count
 from rmtui.kernels.layouts import layout_for
@@ -151,10 +151,15 @@ class Chat:
                 f"The chat template shows {len(rest)} of the item's {len(pictures)} images. "
                 "Put the images in a user message, or export with another --chat-template."
             )
+        if TOOL_CALLS in (omitted := omissions(write, messages, offered)):
+            raise InputError(
+                "The chat template leaves out tool calls, so every call would score the same. "
+                "Export with a --chat-template that writes them, or use a chat model --as rating."
+            )
         parts: list[str | Unit] = [first]
         for picture, after in zip(pictures, rest, strict=True):
             parts += [*self._arrange(picture), after]
-        return replace(self._prompt(_joined(parts)), omitted=omissions(write, messages, offered))
+        return replace(self._prompt(_joined(parts)), omitted=omitted)
 
     def _write(
         self, messages: Sequence[Fields], tools: Sequence[Fields], *, generation_prompt: bool

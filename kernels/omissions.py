@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rmtui.bundle import TOOL_CALLS
 from rmtui.kernels.template import REASONING_FIELDS, Part
 
 Fields = Mapping[str, Any]
@@ -37,7 +38,7 @@ class _Marks:
         return Part(part, text=self._text(part["text"], kind)) if "text" in part else part
 
     def _call(self, call: Fields) -> Fields:
-        arguments, mark = call["function"]["arguments"], self._new("tool calls")
+        arguments, mark = call["function"]["arguments"], self._new(TOOL_CALLS)
         marked = {**arguments, mark: mark} if isinstance(arguments, dict) else f"{arguments}{mark}"
         return {**call, "function": {**call["function"], "arguments": marked}}
 

@@ -28,6 +28,9 @@ _REFERENCE_FILES = ("[0-9a-f]" * 16 + ".json", "sample/pairs.jsonl", "sample/[01
 
 UNQUANTISED = ("f32", "f16", "bf16")
 
+TOOL_CALLS = "tool calls"
+"""Of the kinds of part that a chat template may leave out, the one that fails its item."""
+
 BosPolicy = Literal["template", "add", "none"]
 
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from itertools import chain, pairwise
 from typing import Any
 
+from rmtui.bundle import TOOL_CALLS
 from rmtui.data.dataset import Dataset, Entry
 from rmtui.data.recipes.placeholders import column_text
 from rmtui.data.recipes.recipe import Recipe
@@ -207,6 +208,8 @@ class ReusingScorer:
         if wanted:
             with suppress(StoreBusyError), self._store.read(patience=2) as connection:
                 results = load_earlier(connection, wanted, self._shown)
+        # Earlier versions scored such items.
+        results = [result for result in results if TOOL_CALLS not in result.omitted]
         if results and (recipe := Recipe(**self.about.settings["scorer"]["recipe"])).generate:
             # The parser is no part of a scorer's key, so the other run's may differ.
             counts = {item.row: len(item.responses) for item in items}

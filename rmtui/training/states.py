@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rmtui.bundle import TOOL_CALLS
 from rmtui.data.dataset import Entry
 from rmtui.events import Event, Progress
 from rmtui.items import Item, Result, digest
@@ -63,10 +64,12 @@ class Backbone:
         """Each item is cached as soon as it is done, so a stopped extraction resumes."""
         states, missing = States(), {}
         for item in items:
-            if data := self._cache.get(entry := self._entry(item)):
+            data = self._cache.get(entry := self._entry(item))
+            omitted = json.loads(self._cache.get(f"{entry}:omitted") or "[]")
+            if data and TOOL_CALLS not in omitted:  # earlier versions kept such items
                 kept = np.frombuffer(data, "<f4").reshape(len(item.responses), -1)
                 states.found[item.row] = kept[np.argsort(self._order(item))]
-                states.omitted.update(json.loads(self._cache.get(f"{entry}:omitted") or "[]"))
+                states.omitted.update(omitted)
             else:
                 missing[item.row] = item
         states.cached = len(states.found)

@@ -11,6 +11,7 @@ import transformers
 from rich_rows import ASK, GUESSED, ROWS, TOOLS, calling, said
 from tiny_families import FAMILIES, write_checkpoint
 
+from rmtui.api import reward_function
 from rmtui.data.reading import load_dataset
 from rmtui.events import to_end
 from rmtui.exporters.export import export
@@ -44,8 +45,8 @@ def items(write_rows, tmp_path):
 
 
 def rows_for(kind):
-    """Gemma's kind refuses a tool's result."""
-    return [row for n, row in enumerate(ROWS) if (kind, n) != ("gemma", 2)]
+    """Gemma's kind refuses a tool's result, and drops a call."""
+    return [row for row in ROWS if kind != "gemma" or "tools" not in row]
 
 
 def encoded(source, row, side):
@@ -92,7 +93,7 @@ def test_an_implicit_reward_counts_the_tokens_of_the_assistants_mask(
             "llama",
             {2: ["reasoning", "the text of messages"]} | {n: ["reasoning"] for n in (1, 3, 4)},
         ),
-        ("gemma", {0: ["tool calls", "tools"]} | {n: ["reasoning"] for n in (1, 3, 4)}),
+        ("gemma", {n: ["reasoning"] for n in (1, 3, 4)}),
     ],
 )
 def test_what_a_template_leaves_out_is_said_beside_the_figures(
@@ -108,8 +109,31 @@ def test_what_a_template_leaves_out_is_said_beside_the_figures(
     count = sum("reasoning" in kinds for kinds in omitted.values())
     for command in (["report", "r"], ["compare", "r", "longer"]):
         assert f"leaves out reasoning in {count} item" in str(rmtui(*command, "--json").json)
-    failed = sql("SELECT detail FROM outcomes WHERE status = 'failed'")
-    assert ["Turns must alternate" in f["detail"] for f in failed] == [True] * (kind == "gemma")
+    failed = sql("SELECT detail FROM outcomes WHERE status = 'failed' ORDER BY row")
+    reasons = ["leaves out tool calls", "Turns must alternate"] if kind == "gemma" else []
+    assert all(words in found["detail"] for words, found in zip(reasons, failed, strict=True))
+
+
+def test_a_tool_call_earns_its_own_reward_or_none(made):
+    calls = [[calling("Brest")], [calling("Bristol")]]
+    first, second = reward_function(made("qwen", classifier=True)[1])([ASK] * 2, calls)
+    assert first != second
+    blind = reward_function(made("gemma", classifier=True)[1], fallback=-50)
+    with pytest.warns(UserWarning, match="leaves out tool calls"):
+        *lost, spoken = blind([ASK] * 3, [*calls, "At noon."])
+    assert lost == [-50, -50] and spoken > -50
+
+
+def test_a_stored_score_that_missed_its_tool_call_is_not_reused(
+    rmtui, sql, store, write_rows, made
+):
+    bundle = made("qwen", classifier=True)[1]
+    command = ("run", write_rows(ROWS[:2]), "--model", bundle, "--json", "--name")
+    assert rmtui(*command, "old").code == 0
+    with store.write() as connection:
+        connection.execute("""UPDATE stored.inputs SET omitted = ['tool calls'] WHERE "row" = 0""")
+    assert rmtui(*command, "new").json["work"]["items_reused"] == 1
+    assert sql("FROM inputs WHERE run = 'new' AND omitted NOTNULL") == []
 
 
 def test_reasoning_inside_the_text_is_missed_too(made, items):

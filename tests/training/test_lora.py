@@ -155,12 +155,16 @@ def test_it_says_what_the_chat_template_leaves_out(
     rmtui, write_rows, text_checkpoint, tmp_path, learners, kind, is_lost
 ):
     call = {"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}
-    chosen = [{"role": "assistant", "content": "", "reasoning": "Hm.", "tool_calls": [call]}]
-    data = write_rows(pairs(5, chosen=chosen, tools=[{"name": "add"}]))
+    chosen = [{"role": "assistant", "content": "Two.", "reasoning": "Hm."}]
+    rows = pairs(10, chosen=chosen, tools=[{"name": "add"}])
+    for row in rows[:5]:
+        row["chosen"] = [{"role": "assistant", "content": "", "tool_calls": [call]}]
+    data = write_rows(rows)
     command = ["train", data, "--model", text_checkpoint, "--lora", "--out", tmp_path / "out"]
     done = rmtui(*command, "--as", kind, "--dry-run")
     assert done.code == 0, done.err
-    assert ("leaves out reasoning in 4 items, tool" in done.err) == is_lost
+    words = " ".join(done.err.split())
+    assert ("leaves out reasoning in" in words, "leaves out tool calls" in words) == (is_lost,) * 2
 
 
 def test_a_head_for_steps_is_refused(rmtui, write_rows, tmp_path):
