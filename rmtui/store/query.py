@@ -1,5 +1,6 @@
 """The user's own SQL: what there is to query, some queries to start from, and the answers."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,13 @@ import duckdb
 
 from rmtui.errors import InputError
 from rmtui.store.database import Connection
+
+# The store is read-only, so those that change a table reach only temporary ones.
+_FILELESS = {"SELECT", "CALL", "SET", "TRANSACTION"}
+_FILELESS |= {"CREATE", "ALTER", "DROP", "INSERT", "UPDATE", "DELETE"}
+_WRAPPERS = {"EXPLAIN", "MULTI", "PRAGMA"}
+"""Kinds of statement that may run another. Any with a PIVOT is a MULTI."""
+_WRITING = re.compile(rb'"?(attach|copy|export|import|prepare)(_database)?\b', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,11 +42,24 @@ def explained() -> Iterator[None]:
         raise InputError(f"{message}\n{hint}") from error
 
 
+def _may_write(statement: duckdb.Statement) -> bool:
+    """DuckDB has no setting that lets a query read a folder and not write there."""
+    if statement.type.name not in _WRAPPERS:
+        return statement.type.name not in _FILELESS
+    text = statement.query.encode()  # tokens are placed by bytes
+    return any(_WRITING.match(text, start) for start, _ in duckdb.tokenize(statement.query))
+
+
 def ask(connection: Connection, query: str, limit: int | None = None) -> Answer:
     """Run a query on a connection from `Store.read`, and fetch up to `limit` rows."""
     with explained():
-        if not connection.extract_statements(query):
+        if not (statements := connection.extract_statements(query)):
             raise InputError("The query is empty. Try: SELECT * FROM runs")
+        if any(map(_may_write, statements)):
+            raise InputError(
+                "A query only reads: it cannot write a file, attach one or load an extension. "
+                "To save an answer, give `rmtui sql` a SELECT and --out FILE."
+            )
         result = connection.execute(query)
         columns = result.description or []
         rows = result.fetchall() if limit is None else result.fetchmany(limit)

@@ -74,6 +74,7 @@ QUICK = {(name, "--page"): rest for name, rest in QUICK_PAGES.items()} | {
     ("curate write", "--out"): "s --unreviewed",
 }
 SLOW = {(name, "--page"): rest for name, rest in SLOW_PAGES.items()} | {
+    ("sql", "--out"): "SELECT(1) --format csv",
     ("sweep", "--out"): f"data.json {LONGER}",
     ("study", "--html"): "a b",
     ("export", "--out"): "checkpoint --quant f32 --force",

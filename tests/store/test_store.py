@@ -1,6 +1,7 @@
 """The store's versions, and `rmtui sql`."""
 
 import hashlib
+import json
 
 import duckdb
 import pytest
@@ -103,3 +104,35 @@ def test_sql_formats(rmtui, sql):
 def test_bad_queries(rmtui, tmp_path, query, message):
     outcome = rmtui("sql", query.format(outside=tmp_path / "outside.txt"))
     assert (outcome.code, message in outcome.err) == (2, True)
+
+
+def test_no_query_writes_a_file(rmtui, sql, write_rows, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = write_rows([{"prompt": "p", "chosen": "a", "rejected": "bb"}], "d.jsonl")
+    assert rmtui("run", data, "--model", "baseline:longer").code == 0
+    before = data.read_bytes(), sorted(tmp_path.iterdir())
+    copy, pivot = "COPY (FROM failures) TO 'd.jsonl'", "PIVOT runs ON kind USING count(*)"
+    for query in (
+        copy,
+        f"SELECT 1; {copy}",
+        f"/* ééé */ EXPLAIN ANALYZE {copy}",
+        f"PREPARE p AS {copy}; EXECUTE p",
+        f"COPY ({pivot}) TO 'd.jsonl'",
+        "EXPORT DATABASE 'dump'",
+        "IMPORT DATABASE 'dump'",
+        "ATTACH 'new.duckdb' (READ_WRITE)",
+    ):
+        outcome = rmtui("sql", query)
+        assert (outcome.code, "--out FILE" in outcome.err) == (2, True), query
+    assert rmtui("sql", "FROM failures", "--format", "json", "--out", data).code == 2
+    assert (data.read_bytes(), sorted(tmp_path.iterdir())) == before
+    for query in (pivot, "EXPLAIN SELECT 'copy'", "PRAGMA version", "FROM 'd.jsonl'"):
+        assert len(sql(query)) == 1
+    assert sql("CREATE TEMP TABLE t AS SELECT 1 AS copy; FROM t") == [{"copy": 1}]
+
+
+def test_an_answer_is_saved_with_out(rmtui, tmp_path):
+    for name in ("a.csv", "a.json", "a.csv"):
+        assert rmtui("sql", "SELECT 'é' AS a, 2 AS b", "--out", tmp_path / name).code == 0
+    assert (tmp_path / "a.csv").read_text("utf-8-sig") == "a,b\né,2\n"
+    assert json.loads((tmp_path / "a.json").read_text()) == [{"a": "é", "b": 2}]
