@@ -8,7 +8,7 @@ from typing import Any
 
 from rmtui.curation.card import Card
 from rmtui.curation.checking import check_set
-from rmtui.curation.reviewing import Survivor, load_survivors, with_survivors
+from rmtui.curation.reviewing import Survivor, load_survivors, under_pseudonyms, with_survivors
 from rmtui.curation.roles import outsider_warnings, require_outsider
 from rmtui.data.writing import new_data_folder
 from rmtui.errors import InputError
@@ -96,9 +96,14 @@ def _require_pairs(store: Store, card: Card) -> None:
     )
 
 
-def write_set(store: Store, card: Card, folder: Path) -> Card:
+def write_set(store: Store, card: Card, folder: Path, *, notes: bool = False) -> Card:
     """The folder appears whole or not at all. Returns the card as it was written."""
     _require_pairs(store, card)
+    survivors, rows = (
+        under_pseudonyms(card.survivors, notes=notes),
+        {p.item.row for p in card.pairs},
+    )
+    card = replace(card, survivors=survivors, pairs=[s for s in survivors if s.item.row in rows])
     with new_data_folder(folder) as draft:
         draft.write(_marked(draft.row(pair.item), pair, card) for pair in card.pairs)
         if lost := len(draft.missing_images):

@@ -1,7 +1,7 @@
 """What reviewers made of the survivors, and how well they agree."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal
 
@@ -76,6 +76,23 @@ def with_survivors(store: Store, name: str) -> Curation:
 
 def reviewers_of(survivors: Sequence[Survivor]) -> list[str]:
     return sorted({reviewer for survivor in survivors for reviewer in survivor.verdicts})
+
+
+def under_pseudonyms(survivors: Sequence[Survivor], *, notes: bool) -> list[Survivor]:
+    """Reviewers are numbered by when they began, since the order of their names would tell."""
+    reviews = sorted((r for each in survivors for r in each.reviews), key=lambda r: r.created)
+    began = dict.fromkeys(review.reviewer for review in reviews)
+    names = {name: f"reviewer-{number}" for number, name in enumerate(began, 1)}
+
+    def renamed(survivor: Survivor) -> Survivor:
+        own = [
+            replace(review, reviewer=names[review.reviewer], note=review.note if notes else None)
+            for review in survivor.reviews
+        ]
+        verdicts = {names[name]: verdict for name, verdict in survivor.verdicts.items()}
+        return replace(survivor, reviews=sorted(own, key=lambda r: r.reviewer), verdicts=verdicts)
+
+    return list(map(renamed, survivors))
 
 
 def overall_agreement(survivors: Sequence[Survivor]) -> RaterAgreement | None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from datetime import datetime
 
 import pytest
 
@@ -156,7 +157,7 @@ def test_reviews_decide_what_is_written(rmtui, sql, write_rows, scripted, review
     assert (card["verified"], card["error_types"]) == (True, {"counting": 3, "existence": 1})
     assert card["stages"]["set"]["dropped"] == {"overturned": 1, "ambiguous": 1, "waiting": 1}
     assert lines(out)[0]["error_types"] == ["existence", "counting"]
-    assert "Reviewed: 5 of 6 survivors, by first, second, third" in (out / "README.md").read_text()
+    assert "5 of 6 survivors, by reviewer-1, reviewer-2, re" in (out / "README.md").read_text()
     refused(rmtui("curate", "write", "s", "--out", out), "left as it is")
 
     (tmp_path / "0.png").unlink()
@@ -167,6 +168,25 @@ def test_reviews_decide_what_is_written(rmtui, sql, write_rows, scripted, review
     query = "SELECT item, subset, images, responses FROM items WHERE run = '{}' AND id IN {}"
     ids = "('0', '1', '4') ORDER BY id"
     assert sql(query.format("back", ids)) == sql(query.format("one", ids))
+
+
+def test_a_written_set_names_no_reviewer_and_has_notes_only_if_asked(
+    rmtui, write_rows, scripted, review, tmp_path
+):
+    scripted(write_rows([pair(0), pair(1)]), one="bb", two="bb")
+    rmtui("curate", "filter", "one", "two", "--name", "s")
+    review("one", "zoe.login", "gg", note="Private remark.", created=datetime(2026, 1, 1))
+    review("one", "abe.login", ".g", created=datetime(2026, 1, 2))
+    for folder, options in (("bare", []), ("noted", ["--notes"])):
+        assert rmtui("curate", "write", "s", "--out", tmp_path / folder, *options).code == 0
+        written = "".join(path.read_text() for path in (tmp_path / folder).iterdir())
+        assert (".login" in written, "Private" in written) == (False, bool(options))
+    found = [
+        [(r["reviewer"], r["note"]) for r in row["reviews"]] for row in lines(tmp_path / folder)
+    ]
+    first = ("reviewer-1", "Private remark.")
+    assert found == [[first], [first, ("reviewer-2", None)]]
+    assert "zoe.login" in rmtui("curate", "report", "s").out
 
 
 def test_an_unreviewed_set_says_so_and_keeps_text_as_text(rmtui, write_rows, scripted, tmp_path):

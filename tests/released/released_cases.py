@@ -192,6 +192,12 @@ STORED = {
 CORRECTED = {
     # The release left a bundle's reference scores out of its size, though it deleted them too.
     "listings": ["1/out/0/bytes"],
+    # It published the reviewers' names and notes.
+    "curate": [
+        *(f"{card}/review/{at}reviewers" for card in ("2/out", "4") for at in ("", "cohen/0/")),
+        *(f"3/{row}/reviews/0/{key}" for row in (0, 1) for key in ("reviewer", "note")),
+        "3/0/reviews/1/reviewer",
+    ],
     # The release counted a lead of one rounding error as a split won.
     "study": ["0/out/comparisons/metrics/verdict/ahead"],
     # It gave these differences an interval that passed 100 points, or that had no width.
