@@ -12,10 +12,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from rmtui.data.formats.plain import FIELDS
+from rmtui.data.images import open_image
 from rmtui.data.table_rows import field_key
 from rmtui.errors import InputError
 from rmtui.files import check_output, write_output
 from rmtui.items import Content, Image, Item, Message, Transcript
+from rmtui.places import extracted_images_folder
 
 _PathOf = Callable[[Image], str]
 
@@ -105,10 +107,13 @@ def write_rows(out: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 class DraftFolder:
-    """A data set that is being written: `pairs.jsonl`, and copies of its images."""
+    """A data set that is being written: `pairs.jsonl`, and copies of its images.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    Data can name any file, so only images inside the folders `roots` are copied.
+    """
+
+    def __init__(self, path: Path, roots: Iterable[Path]) -> None:
+        self.path, self._roots = path, [root.expanduser().resolve() for root in roots]
         self.missing_images: set[str] = set()
         """Those that are gone or changed. Their rows name the old path."""
 
@@ -126,13 +131,38 @@ class DraftFolder:
             if not image.is_intact():
                 self.missing_images.add(image.key)
                 return image.path
+            self._check(image)
             (self.path / "images").mkdir(exist_ok=True)
             shutil.copyfile(image.path, self.path / name)
         return name
 
+    def _check(self, image: Image) -> None:
+        try:
+            open_image(image)
+        except InputError as error:
+            raise InputError(f"Nothing was written, as only images are copied. {error}") from None
+        real = Path(image.path).resolve()
+        if not any(map(real.is_relative_to, self._roots)):
+            raise InputError(
+                f"Nothing was written, as the image {real} lies outside the data's folder. If it "
+                "may be shared, name a folder that holds it as the image root (--image-root DIR)."
+            )
+
+
+def image_roots(data_path: str, others: Iterable[Path] = ()) -> list[Path]:
+    """The folders of a run's data, that of the images that were embedded in it, and `others`."""
+    places = map(Path, filter(None, data_path.split(os.pathsep)))
+    own = (place if place.is_dir() else place.parent for place in places if _is_known(place))
+    return [*own, extracted_images_folder(), *others]
+
+
+def _is_known(place: Path) -> bool:
+    """What is gone may have been a folder, and then its parent was never the data's."""
+    return place.exists() or bool(place.suffix)
+
 
 @contextmanager
-def new_data_folder(folder: Path) -> Iterator[DraftFolder]:
+def new_data_folder(folder: Path, roots: Iterable[Path] = ()) -> Iterator[DraftFolder]:
     """The folder appears whole when the block ends, or not at all."""
     folder = folder.expanduser().absolute()
     check_output(folder, "exists, and was left as it is. Name a new folder.", folder=True)
@@ -141,7 +171,7 @@ def new_data_folder(folder: Path) -> Iterator[DraftFolder]:
         with TemporaryDirectory(dir=folder.parent, prefix=".rmtui-") as scratch:
             draft = Path(scratch, "draft")
             draft.mkdir()
-            yield DraftFolder(draft)
+            yield DraftFolder(draft, roots)
             if folder.exists():  # empty, as from `mktemp -d`
                 folder.rmdir()
             draft.rename(folder)

@@ -10,7 +10,7 @@ from rmtui.curation.card import Card
 from rmtui.curation.checking import check_set
 from rmtui.curation.reviewing import Survivor, load_survivors, under_pseudonyms, with_survivors
 from rmtui.curation.roles import outsider_warnings, require_outsider
-from rmtui.data.writing import new_data_folder
+from rmtui.data.writing import image_roots, new_data_folder
 from rmtui.errors import InputError
 from rmtui.pages import markdown
 from rmtui.pages.wording import counted
@@ -41,7 +41,7 @@ def build_card(
         require_outsider(run, insiders)
     with store.read() as connection:
         pool = load_pool(connection, name)
-        survivors = load_survivors(connection, curation, pool, min_reviews)
+        survivors = load_survivors(connection, curation, pool, min_reviews, ensemble[0].data_path)
         wanted = ("confirmed", "waiting") if unreviewed else ("confirmed",)
         pairs = [survivor for survivor in survivors if survivor.standing in wanted]
         rows = {pair.item.row for pair in pairs}
@@ -96,7 +96,9 @@ def _require_pairs(store: Store, card: Card) -> None:
     )
 
 
-def write_set(store: Store, card: Card, folder: Path, *, notes: bool = False) -> Card:
+def write_set(
+    store: Store, card: Card, folder: Path, *, notes: bool = False, roots: Sequence[Path] = ()
+) -> Card:
     """The folder appears whole or not at all. Returns the card as it was written."""
     _require_pairs(store, card)
     survivors, rows = (
@@ -104,7 +106,7 @@ def write_set(store: Store, card: Card, folder: Path, *, notes: bool = False) ->
         {p.item.row for p in card.pairs},
     )
     card = replace(card, survivors=survivors, pairs=[s for s in survivors if s.item.row in rows])
-    with new_data_folder(folder) as draft:
+    with new_data_folder(folder, image_roots(card.ensemble[0].data_path, roots)) as draft:
         draft.write(_marked(draft.row(pair.item), pair, card) for pair in card.pairs)
         if lost := len(draft.missing_images):
             warning = (

@@ -52,13 +52,17 @@ def _survivor(candidate: Candidate, item: Item, reviews: Sequence[Review], neede
 
 
 def load_survivors(
-    connection: Connection, curation: Curation, pool: Sequence[Candidate], min_reviews: int
+    connection: Connection,
+    curation: Curation,
+    pool: Sequence[Candidate],
+    min_reviews: int,
+    near: str,
 ) -> list[Survivor]:
     kept = {candidate.row: candidate for candidate in pool if candidate.dropped is None}
     reviews = load_reviews(connection, (candidate.item for candidate in kept.values()))
     return [
         _survivor(kept[item.row], item, reviews.get(kept[item.row].item, ()), min_reviews)
-        for item in load_items(connection, curation.dataset, list(kept))
+        for item in load_items(connection, curation.dataset, list(kept), near)
     ]
 
 

@@ -1,10 +1,13 @@
 """`rmtui curate`: filtering, drafting labels, reviews, the check and the written set."""
 
+import base64
+import io
 import json
 import math
 from datetime import datetime
 
 import pytest
+from PIL import Image
 
 from rmtui.api import load
 from rmtui.curation.building import build_card
@@ -187,6 +190,46 @@ def test_a_written_set_names_no_reviewer_and_has_notes_only_if_asked(
     first = ("reviewer-1", "Private remark.")
     assert found == [[first], [first, ("reviewer-2", None)]]
     assert "zoe.login" in rmtui("curate", "report", "s").out
+
+
+@pytest.mark.parametrize(
+    ("image", "words", "with_root"),
+    [
+        ("../private/notes.txt", "only images are copied", 2),
+        ("text.png", "only images are copied", 2),
+        ("../private/scan.png", "outside the data's folder", 0),
+        ("link.png", "outside the data's folder", 0),
+    ],
+)
+def test_only_images_from_the_datas_folder_are_published(
+    rmtui, scripted, tmp_path, image, words, with_root
+):
+    data, private, out = (tmp_path / name for name in ("data", "private", "out"))
+    data.mkdir()
+    private.mkdir()
+    for path in (private / "notes.txt", data / "text.png"):
+        path.write_text("Private.")
+    Image.new("RGB", (4, 4)).save(private / "scan.png")
+    (data / "link.png").symlink_to(private / "scan.png")
+    (data / "d.jsonl").write_text(json.dumps(pair(0, image=image)))
+    scripted(data / "d.jsonl", one="b", two="b")
+    rmtui("curate", "filter", "one", "two", "--name", "s")
+    command = ("curate", "write", "s", "--unreviewed", "--out", out)
+    refused(rmtui(*command), words)
+    assert not out.exists()
+    assert rmtui(*command, "--image-root", private).code == with_root
+    assert len(list(out.glob("images/*"))) == (with_root == 0)
+
+
+def test_an_embedded_image_is_published(rmtui, scripted, tmp_path):
+    Image.new("RGB", (4, 4)).save(png := io.BytesIO(), "PNG")
+    (data := tmp_path / "data").mkdir()
+    row = pair(0, image=base64.b64encode(png.getvalue()).decode())
+    (data / "d.jsonl").write_text(json.dumps(row))
+    scripted(data, one="b", two="b")
+    rmtui("curate", "filter", "one", "two", "--name", "s")
+    assert rmtui("curate", "write", "s", "--unreviewed", "--out", tmp_path / "out").code == 0
+    assert [path.read_bytes() for path in tmp_path.glob("out/images/*")] == [png.getvalue()]
 
 
 def test_an_unreviewed_set_says_so_and_keeps_text_as_text(rmtui, write_rows, scripted, tmp_path):

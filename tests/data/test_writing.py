@@ -2,7 +2,9 @@
 
 import hashlib
 from dataclasses import replace
+from pathlib import Path
 
+import PIL.Image
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -22,9 +24,9 @@ EXTRAS = st.dictionaries(st.sampled_from(["topic", "Image", "gold", "Chosen", "I
 def images(tmp_path_factory):
     folder = tmp_path_factory.mktemp("images")
     found = [Image(str(folder / "gone.png"), None)]
-    for name in ("a.png", "b.png"):
-        (folder / name).write_bytes(name.encode())
-        found.append(Image(str(folder / name), hashlib.sha256(name.encode()).hexdigest()))
+    for colour in ("red", "blue"):
+        PIL.Image.new("RGB", (2, 2), colour).save(path := folder / f"{colour}.png")
+        found.append(Image(str(path), hashlib.sha256(path.read_bytes()).hexdigest()))
     return found
 
 
@@ -49,7 +51,7 @@ def draw_item(draw, images):
 @given(st.data())
 def test_any_item_keeps_its_hash_and_its_label(tmp_path_factory, images, data):
     item, folder = draw_item(data.draw, images), tmp_path_factory.mktemp("written")
-    with new_data_folder(folder / "set") as draft:
+    with new_data_folder(folder / "set", [Path(images[0].path).parent]) as draft:
         draft.write([draft.row(item)])
     write_rows(folder / "bare.jsonl", [unlabelled_row(item, item.responses, folder)])
     (whole,) = load_dataset([folder / "set"], image_folder=folder)

@@ -38,7 +38,9 @@ def test_merged_shards_and_an_extract_hold_the_same_items(rmtui, sql, store, dat
     items, dataset = read(data), find_run(store, "whole").dataset
     with store.read() as connection:
         assert load_items(connection, dataset, range(len(items))) == items
-    extract = write_extract(store, dataset, range(len(items)), tmp_path / "extract")
+    extract = write_extract(
+        store, find_run(store, "whole"), range(len(items)), tmp_path / "extract"
+    )
     assert [(i.hash, i.response_hashes) for i in read(extract.path)] == [
         (i.hash, i.response_hashes) for i in items
     ]

@@ -137,6 +137,25 @@ async def test_a_filtered_list_exports_as_a_data_set(tui, two_runs, rmtui, tmp_p
     assert sql(query.format("out")) == sql(query.format("longer"))
 
 
+async def test_an_export_takes_outside_images_only_from_its_image_root(
+    tui, rmtui, write_rows, tmp_path
+):
+    (tmp_path / "data").mkdir()
+    write_rows([{"image": "a.png"}])
+    row = {"prompt": "p", "image": "../a.png", "chosen": "a", "rejected": "bb"}
+    (tmp_path / "data/d.jsonl").write_text(json.dumps(row))
+    rmtui("run", tmp_path / "data/d.jsonl", "--model", "baseline:longer", "--name", "r")
+    async with tui("r") as ui:
+        await ui.press("X")
+        await ui.enter(str(tmp_path / "out"))
+        assert "outside the data's folder" in ui.notices
+        assert not (tmp_path / "out").exists()
+        await ui.press("X")
+        ui.screen.query("Input").last().value = str(tmp_path)
+        await ui.enter(str(tmp_path / "out"))
+    assert len(list(tmp_path.glob("out/images/*.png"))) == 1
+
+
 def test_every_shape_of_item_survives_an_export(rmtui, write_rows, store, tmp_path):
     drawn = [{"type": "text", "text": "Here:"}, {"type": "image", "image": "a.png"}]
     chat = [{"role": "system", "content": "s"}, {"role": "user", "content": "u\u2028"}]
@@ -147,12 +166,12 @@ def test_every_shape_of_item_survives_an_export(rmtui, write_rows, store, tmp_pa
         {"prompt": "draw", "chosen": [drawn], "rejected": '["a", "b"]'},
     ]
     rmtui("run", write_rows(rows), "--model", "baseline:longer")
-    dataset = find_run(store, "latest").dataset
-    write_extract(store, dataset, range(4), tmp_path / "out")
+    run = find_run(store, "latest")
+    write_extract(store, run, range(4), tmp_path / "out")
     again = load_dataset([tmp_path / "out"], image_folder=tmp_path)
     with store.read() as connection:
-        for item in load_items(connection, dataset, range(4)):
+        for item in load_items(connection, run.dataset, range(4)):
             for name in ("hash", "response_hashes", "n_chosen", "gold", "id", "extra"):
                 assert getattr(again[item.row], name) == getattr(item, name)
     with pytest.raises(InputError, match="left as it is"):
-        write_extract(store, dataset, [0], tmp_path / "out")
+        write_extract(store, run, [0], tmp_path / "out")

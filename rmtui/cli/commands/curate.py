@@ -110,13 +110,23 @@ def report(name: str, verified: bool, **settings: Any) -> None:
 @click.option(
     "--unreviewed", is_flag=True, help="Add the pairs that wait for review, marked as unverified."
 )
+@click.option(
+    "--image-root",
+    "roots",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Also copy images from this folder, and not only from the data's own.",
+)
 @click.option("--notes", is_flag=True, help="Add the reviewers' notes to the rows.")
 @shared(*OUTPUT)
-def write(name: str, out: Path, notes: bool, **settings: Any) -> None:
+def write(name: str, out: Path, notes: bool, roots: tuple[Path, ...], **settings: Any) -> None:
     """Write the verified pairs, their images and the card, as data for `rmtui run`."""
     from rmtui.cli.terminal import say, show_result
     from rmtui.curation.building import build_card, write_set
 
     store = current_store()
-    show_result(write_set(store, build_card(store, name, **settings), out, notes=notes))
+    show_result(
+        write_set(store, build_card(store, name, **settings), out, notes=notes, roots=roots)
+    )
     say(f"Wrote {out}.")

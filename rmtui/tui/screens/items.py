@@ -205,14 +205,16 @@ class ItemsScreen(FilteredScreen):
             folder = os.path.expanduser(values["Folder"])
             if not folder or os.path.exists(folder):
                 raise InputError("Name a new folder. Nothing is overwritten.")
-            work = partial(write_extract, dataset=run.dataset, rows=rows, folder=Path(folder))
+            roots = [Path(values["Image root"])] if values["Image root"] else []
+            work = partial(write_extract, run=run, rows=rows, folder=Path(folder), roots=roots)
             keeper.fetch(work, done, group=f"export {folder}")
 
         if not rows:
             self.complain("The list is empty. Change the filters first.")
             return
         field = Field("Folder", re.sub(r"[^\w.]+", "-", f"{run.name}-items"))
+        root = Field("Image root", hint="for images outside the data's folder")
         remark = (
             "It gets pairs.jsonl, with the data set's own labels and any reviews, and the images."
         )
-        self.app.push_screen(Form(f"Export {len(rows):,} items", [field], accept, remark))
+        self.app.push_screen(Form(f"Export {len(rows):,} items", [field, root], accept, remark))
