@@ -47,7 +47,8 @@ def item_rows(store: Store, report: Report) -> Answer:
     with store.read() as connection:
         stored = StoredRun(connection, run)
         cases, texts = load_cases(stored, rules), stored.texts()
-    marks, scale = Marks.of(rules, cases), log_odds_scale(run, stored.rows, stored.judgements)
+        scale = log_odds_scale(run, stored.rows, stored.judgements)
+    marks = Marks.of(rules, cases)
     groups = {place: name for name, places in marks.members.items() for place in places.tolist()}
     weights = (marks.headline_weights / (math.fsum(marks.headline_weights) or 1)).tolist()
     marked = {

@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import duckdb
 import numpy as np
 import pytest
 
@@ -35,6 +36,15 @@ SOLUTIONS = [
     solution("math", 3, -1, [0.9, None]),
     solution("math", 4, -1, [0.1]),
 ]
+
+
+@pytest.mark.parametrize("name", ["items.csv", "items.parquet"])
+def test_labelled_steps_are_written_with_a_row_for_each_solution(rmtui, imported, tmp_path, name):
+    imported(SOLUTIONS[:3])
+    assert rmtui("report", "r", "--out", tmp_path / name).code == 0
+    with duckdb.connect() as connection:
+        found = connection.execute(f"SELECT id, credit FROM '{tmp_path / name}'").fetchall()
+    assert found == [("gsm8k-0", 1), ("gsm8k-1", 0), ("gsm8k-2", 1)]
 
 
 def test_prmbench_to_the_digit(imported, reference_data, sql):
