@@ -1,8 +1,11 @@
 """`--help` lists every command under a job, with a whole sentence."""
 
+import re
+
 import click
 import pytest
 
+from rmtui.analysis.rules.registry import RULES
 from rmtui.cli.jobs import JOBS
 from rmtui.cli.main import rmtui as root
 
@@ -30,3 +33,8 @@ def test_no_summary_is_cut(rmtui, monkeypatch, columns):
             sentence = paragraph.partition(". ")[0].removesuffix(".") + "."
             assert sentence in paragraph
             assert "".join([name, *sentence.split()]) in shown
+
+
+def test_help_names_all_rules():
+    (option,) = (p for p in root.get_command(None, "report").params if p.name == "rules")
+    assert set(RULES) <= set(re.findall(r"[\w-]+", option.help))

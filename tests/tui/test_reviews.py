@@ -101,6 +101,9 @@ def test_a_report_applies_reviews_when_asked(two_runs, rmtui, store):
     assert (report["n"], report["accuracy"], report["counts"]["pending"]) == (5, 0.6, 0)
     assert "1 confirmed by review, 1 relabelled" in rmtui("report", "longer", "--reviews").out
     assert rmtui("report", "longer", "--reviews", "--format", "csv").code == 2
+    page = store.path.with_name("reviewed.html")
+    assert rmtui("report", "longer", "--reviews", "--out", page).code == 0
+    assert "1 confirmed by review, 1 relabelled" in page.read_text("utf-8")
 
 
 def test_reviews_relabel_and_drop_rows():

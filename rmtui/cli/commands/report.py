@@ -51,9 +51,14 @@ def command(
     store, output = current_store(), chosen_format(output, out, REPORT_FORMATS)
     if reviews:
         # A benchmark's rules rest on its own labels, and the other outputs list items by them.
-        if rules not in (None, "plain") or baseline or output not in (None, "json", "markdown"):
+        if (
+            rules not in (None, "plain")
+            or baseline
+            or output not in (None, *FORMATS)
+            or output == "csv"
+        ):
             raise click.UsageError(
-                "--reviews gives a table, JSON or Markdown under the plain rules. "
+                "--reviews gives a table, JSON, Markdown or HTML under the plain rules. "
                 "Leave out --rules, --baseline and any other format."
             )
         rules = "plain"
