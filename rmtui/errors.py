@@ -57,3 +57,8 @@ class FetchError(InputError):
 
 class StoreBusyError(InputError):
     """Another program holds the database file."""
+
+
+def is_interruption(error: BaseException) -> bool:
+    """DuckDB turns Ctrl-C into a RuntimeError, and does not always give it as the cause."""
+    return isinstance(error.__cause__, KeyboardInterrupt) or str(error) == "Query interrupted"

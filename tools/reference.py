@@ -34,6 +34,7 @@ Every command that shows a result also takes these two options:
 | 1 | A gate or a verification failed |
 | 2 | Bad usage or input |
 | 3 | Some items failed, or the engine did |
+| 129 | Stopped by SIGHUP |
 | 130 | Interrupted |
 | 143 | Stopped by SIGTERM |
 """

@@ -17,7 +17,7 @@ from rmtui.cli.completion import add_completion
 from rmtui.cli.jobs import add_summary, write_jobs
 from rmtui.cli.options import add_db_option, shared
 from rmtui.cli.repeats import refuse_repeats
-from rmtui.errors import EngineError, GateError, RmtuiError
+from rmtui.errors import EngineError, GateError, RmtuiError, is_interruption
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -87,6 +87,10 @@ def run(arguments: list[str]) -> int:
         return 2
     except (click.Abort, KeyboardInterrupt):
         return 130
+    except RuntimeError as error:
+        if is_interruption(error):
+            return 130
+        raise
     except (RmtuiError, OSError) as error:
         from rmtui.cli.terminal import say
 
@@ -113,18 +117,30 @@ class _Pipe(io.FileIO):
 
 
 class _Termination:
-    """SIGTERM ends a job as Ctrl-C does: what is finished is kept, and drafts are removed."""
+    """Ends a job as Ctrl-C does: what is finished is kept, and drafts are removed."""
 
-    received = False
+    received = 0
 
-    def __call__(self, *_: object) -> None:
+    def __call__(self, number: int, _: object) -> None:
         if not self.received:  # `timeout` sends two, and the second would cut the tidying short
-            self.received = True
+            self.received = number
             raise KeyboardInterrupt
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, termination := _Termination())
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # by nohup
+        signal.signal(signal.SIGHUP, termination)
+    try:
+        code = _run_in_process()
+    except BaseException:
+        # The interruption may come at any line, and after a hang-up every message fails too.
+        if not termination.received:
+            raise
+    sys.exit(128 + termination.received if termination.received else code)
+
+
+def _run_in_process() -> int:
     if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
         # A file or a pipe would get the ANSI code page, which lacks most of the world's letters.
         for stream in (sys.stdout, sys.stderr):
@@ -137,4 +153,4 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
     code = run(sys.argv[1:])
     gc.freeze()  # spares the search for cycles on the way out
-    sys.exit(128 + signal.SIGTERM if termination.received else code)
+    return code

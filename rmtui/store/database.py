@@ -24,7 +24,7 @@ from typing import Any
 import duckdb
 from filelock import FileLock, Timeout
 
-from rmtui.errors import InputError, StoreBusyError
+from rmtui.errors import InputError, StoreBusyError, is_interruption
 
 Connection = duckdb.DuckDBPyConnection
 QueryError = duckdb.Error
@@ -258,8 +258,7 @@ class Store:
                 ) from error
             raise
         except RuntimeError as error:
-            # DuckDB turns Ctrl-C into an error of its own.
-            if isinstance(error.__cause__, KeyboardInterrupt):
+            if is_interruption(error):
                 raise KeyboardInterrupt from error
             raise
         finally:

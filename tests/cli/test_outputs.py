@@ -264,13 +264,19 @@ def test_a_users_file_with_a_name_that_the_bundle_needs_is_kept(rmtui, desk):
 @pytest.mark.fault(30)
 @pytest.mark.skipif(sys.platform == "win32", reason="no signal can be caught there")
 @pytest.mark.parametrize(
-    ("writer", "draft"),
-    [("export", "model.gguf"), ("train", "head.onnx"), ("curate write", "pairs.jsonl")],
+    ("writer", "draft", "sign"),
+    [
+        ("export", "model.gguf", "SIGTERM"),
+        ("train", "head.onnx", "SIGTERM"),
+        ("curate write", "pairs.jsonl", "SIGTERM"),
+        ("curate write", "pairs.jsonl", "SIGHUP"),
+    ],
 )
-def test_sigterm_leaves_no_draft(desk, writer, draft):
+def test_a_signal_leaves_no_draft(desk, writer, draft, sign):
     # The command stops at the moment when it opens a file of its draft.
     script = (
-        "import sys, time\n"
+        "import signal, sys, time\n"
+        "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"  # the tests may run under nohup
         "from rmtui.cli.main import main\n"
         "def pause(event, given):\n"
         f"    if event == 'open' and str(given[0]).endswith(('new/{draft}', 'draft/{draft}')):\n"
@@ -285,6 +291,27 @@ def test_sigterm_leaves_no_draft(desk, writer, draft):
         [sys.executable, "-c", script, *arguments], stdout=subprocess.PIPE
     ) as job:
         assert job.stdout.readline() == b"paused\n"
-        job.terminate()
+        job.send_signal(signal.Signals[sign])
     assert sorted(os.listdir()) == before
-    assert job.returncode == 128 + signal.SIGTERM
+    assert job.returncode == 128 + signal.Signals[sign]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no hang-up")
+def test_nohup_keeps_a_command_going():
+    script = (
+        "import signal\n"
+        "from rmtui.cli import main\n"
+        "signal.signal(signal.SIGHUP, signal.SIG_IGN)\n"
+        "main.run = lambda _: signal.raise_signal(signal.SIGHUP) or 0\n"
+        "main.main()"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_query_that_a_signal_cuts_short_ends_a_sweep_quietly(rmtui, write_rows, monkeypatch):
+    def interrupted(*_):
+        raise RuntimeError("Query interrupted")  # as DuckDB does, with no cause
+
+    monkeypatch.setattr("rmtui.sweeps.running.save_slots", interrupted)
+    outcome = rmtui("sweep", write_rows(ROWS), *LONGER.split())
+    assert (outcome.code, "Interrupted." in outcome.err) == (130, True)
