@@ -114,7 +114,7 @@ def test_pages_that_the_source_names_exist():
 
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[.*?\]\((.*?)\)", PAGES[0].read_text("utf-8"), re.MULTILINE)
-    assert sorted(ROOT / name for name in listed) == PAGES[1:]
+    assert sorted(ROOT / name for name in listed) == [ROOT / "CHANGELOG.md", *PAGES[1:]]
 
 
 def examples(page):
