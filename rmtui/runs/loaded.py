@@ -7,7 +7,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -19,22 +19,13 @@ from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress, to_end, warn
 from rmtui.items import Item, Result, Work
 from rmtui.runs.driver import Driver, check_columns
+from rmtui.runs.rollouts import Rollout, item_of
 from rmtui.runs.selection import batches
 from rmtui.scorers.hosted import HostedScorer, open_scorer
 from rmtui.scorers.protocol import Finished
 from rmtui.scorers.spec import ScorerSpec
 
 _CALL = "this call"
-_PART_OF_THE_PROMPT = ("image", "images", "tools")
-
-
-@dataclass(frozen=True)
-class Rollout:
-    """One response to one prompt, each as text or as messages, with the other columns."""
-
-    prompt: Any
-    response: Any
-    columns: Mapping[str, Any] = field(default_factory=dict)
 
 
 class LoadedScorer:
@@ -52,6 +43,11 @@ class LoadedScorer:
         """What all calls so far took."""
         for note in self.about.notes:
             self._listener(note)
+
+    @property
+    def compares(self) -> bool:
+        """Whether a response's score depends on the others that are given with it."""
+        return self.about.kind == "judge" or bool(self.about.requests_per_pair)
 
     def score(
         self, prompt: Any, responses: Iterable[Any], images: Any = None, **columns: Any
@@ -113,7 +109,7 @@ class LoadedScorer:
     ) -> Iterator[tuple[Item, list[int]]]:
         """Items, each with its rollouts' places. Alone, one that is too long spoils no other."""
         singles = self._singles(rows, rollouts)
-        if self.about.kind != "judge" and not self.about.requests_per_pair:
+        if not self.compares:
             yield from ((item, [item.row]) for item in singles)
             return
         rivals = defaultdict(list)
@@ -121,31 +117,19 @@ class LoadedScorer:
             shown = (column_text(item, name) for name in self.about.shown_columns)
             rivals[item.prompt_hash, *shown].append(item.row)
         for places in rivals.values():
-            yield self._item(rows, places[0], [rollouts[place] for place in places]), places
+            group = [rollouts[place] for place in places]
+            yield item_of(rows, places[0], group, self.about), places
 
     def _singles(self, rows: PythonRows, rollouts: Sequence[Rollout]) -> list[Item]:
-        """A policy's odd output costs its own reward. If none can be read, the call is wrong."""
-        items, errors = [], []
+        """A policy's odd output costs its own score. A prompt that cannot be read is an error."""
+        items = []
         for place, rollout in enumerate(rollouts):
             try:
-                items.append(self._item(rows, place, [rollout]))
+                items.append(item_of(rows, place, [rollout], self.about))
             except InputError as error:
-                errors.append(error)
-        if errors and not items:
-            raise errors[0]
-        for reason in errors:
-            self._tell(f"A response has no score: {reason}")
+                item_of(rows, place, [replace(rollout, response="")], self.about)
+                self._tell(f"A response has no score: {error}")
         return items
-
-    def _item(self, rows: PythonRows, number: int, rivals: Sequence[Rollout]) -> Item:
-        columns = dict(rivals[0].columns)
-        row = {name: columns.pop(name, None) for name in _PART_OF_THE_PROMPT}
-        row |= {"prompt": rivals[0].prompt, "responses": [rival.response for rival in rivals]}
-        item = rows.item(number, row)
-        if not self.about.shown_columns:
-            return item
-        # Read apart, so that a column called `chosen` or `gold` is not taken for a label.
-        return replace(item, extra=rows.record(number, columns).rest())
 
     def _check_open(self) -> None:
         if not self._end.alive:

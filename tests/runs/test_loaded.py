@@ -67,6 +67,47 @@ def test_every_form_of_a_prompt_gets_the_scores_of_run(scorer, head, by_run, tmp
     assert scorer.score("What?", ANSWERS) != expected
 
 
+def test_a_trainers_image_reaches_the_model_or_is_an_error(scorer, tmp_path):
+    path, picture = str(tmp_path / "a.png"), Image.new("RGB", (20, 20), "red")
+    picture.save(path)
+    reward, url = api.reward_function(scorer, fallback=-50), "https://example.invalid/a.png"
+    seen = pytest.approx(scorer.score("What?", ["a"], images=[path]), abs=1e-4)
+    assert reward(["What?"], ["a"], image=[None], image_path=[""]) != seen
+    for columns in (
+        {"image_path": [path]},
+        {"image_path": np.array([path])},
+        {"Image": [picture]},
+        {"image": [None], "image_path": [None], "img": [[picture]]},
+    ):
+        assert reward(["What?"], ["a"], **columns) == seen
+    assert scorer.score("What?", ["a"], image_path=path) == seen
+    for columns, words in [
+        ({"image_url": [None, url]}, 'images in "image_url"'),
+        ({"image": [path, url]}, "never fetches"),
+        ({"decoded": [picture] * 2}, 'images in "decoded"'),
+        ({"images": [picture]}, "one entry for each"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            reward(["What?"] * 2, ["a", "b"], **columns)
+    assert api.reward_function("baseline:longer")(["What?"], ["a"], image_url=[url]) == [1]
+
+
+def test_verls_markers_take_their_images(scorer, head):
+    reward, picture = api.reward_function(scorer, fallback=-50), Image.new("RGB", (20, 20), "red")
+    parts = [{"type": "text", "text": "In "}, {"type": "image"}, {"type": "text", "text": "?"}]
+    seen = pytest.approx(scorer.score(chat("user", parts), ["<image>"], picture)[0], abs=1e-4)
+    for prompt in ("In <image>?", np.array(chat("user", "In <image>?"))):
+        info = {"prompt": prompt, "images": [picture]}
+        assert reward.compute_score("geo", "<image>", None, info) == seen
+        with pytest.raises(InputError, match="no image came with it"):
+            reward.compute_scores(["geo"] * 2, ["a"] * 2, [None] * 2, [info, {"prompt": prompt}])
+    with pytest.raises(InputError, match="one image for each"):
+        reward.compute_score("geo", "a", None, {"prompt": "<image><image>", "images": [picture]})
+    blind = api.reward_function(head, no_images=True)
+    as_text = pytest.approx(scorer.score("In <image>?", ["a"])[0], abs=1e-4)
+    assert blind.compute_score("svg", "a", None, {"prompt": "In <image>?"}) == as_text
+
+
 def test_rollouts_share_their_prompt_and_fail_alone(scorer):
     before, prompt = scorer.work, "Tell me. " * 30
     with pytest.warns(UserWarning) as told:
@@ -77,6 +118,20 @@ def test_rollouts_share_their_prompt_and_fail_alone(scorer):
         1,
     ]
     assert scorer.work.tokens_evaluated - before.tokens_evaluated < 1.5 * len(prompt)
+
+
+def test_a_rollout_that_spells_an_image_is_text(scorer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.new("RGB", (8, 8)).save("cat.png")
+    texts = ["cat.png", str(tmp_path / "cat.png"), "/9j/4AAQ", "data:image/png;base64,!"]
+    lengths = api.reward_function("baseline:longer")
+    assert lengths(["Q"] * 4, texts) == list(map(len, texts))
+    assert lengths(["Human: Q\n\nAssistant:"], [" cat.png"]) == [len("cat.png")]
+    before = scorer.work.images_requested
+    assert None not in scorer.score("Q", texts)
+    assert scorer.work.images_requested == before
+    scorer.score("Q", [[{"type": "image", "image": "cat.png"}], Image.open("cat.png")])
+    assert scorer.work.images_requested > before
 
 
 def test_a_rollout_may_call_tools():
@@ -108,6 +163,17 @@ def test_a_judge_compares_the_rollouts_of_one_prompt_and_column(tiny_bundle, by_
     assert scores[::2] + scores[1::2] == by_run(rows, "--model", tiny_bundle, "--recipe", recipe)
     with pytest.raises(InputError, match="topic"):
         reward(["Q"] * 2, ["x", "yy"])
+
+
+def test_a_chat_models_reward_does_not_depend_on_the_rest_of_the_call(tiny_bundle, by_run):
+    texts, reward = ["x", "yy", "zzz"], api.reward_function(tiny_bundle)
+    rows = [{"prompt": "Q", "responses": texts}]
+    expected = by_run(rows, "--model", tiny_bundle, "--as", "rating")
+    assert reward(["Q"] * 3, texts) == expected
+    assert reward(["Q"], texts[:1]) + reward(["Q"] * 2, texts[1:]) == expected
+    with api.open_scorer(tiny_bundle) as judge, pytest.raises(InputError, match='kind="rating"'):
+        api.reward_function(judge)
+    assert api.reward_function(tiny_bundle, reference=tiny_bundle).scorer.about.kind == "implicit"
 
 
 SCRIPT = """
@@ -171,6 +237,27 @@ def test_grpo_takes_steps_with_the_rewards_of_run(scorer, head, by_run, tmp_path
     rows = [{"prompt": prompt, "responses": [completion]} for prompt, completion in given]
     means = np.reshape(by_run(rows, "--model", head).expected, (2, 4)).mean(axis=1)
     assert [step["rewards/head/mean"] for step in steps] == pytest.approx(means, abs=1e-4)
+
+
+def test_an_unscored_rollout_never_beats_a_scored_one(scorer):
+    texts = ["a", "b", "long " * 100]
+    scores = scorer.score("Q", texts[:2])
+    floor = min(scores) - 1
+    reward = api.reward_function(scorer, fallback=floor)
+    with pytest.warns(UserWarning, match="too_long"):
+        assert reward(["Q"] * 3, texts) == pytest.approx([*scores, floor], abs=1e-4)
+        # Another process of the trainer may get the rest of its group.
+        assert reward(["Q"], texts[2:]) == [floor]
+        assert reward.compute_score("gsm8k", texts[2], None, {"prompt": "Q"}) == floor
+        with pytest.raises(InputError, match="Give reward_function a `fallback`"):
+            api.reward_function(scorer)(["Q"] * 3, texts)
+    with pytest.raises(InputError, match="would beat it"):
+        api.reward_function(scorer, fallback=floor + 2)(["Q"] * 2, texts[:2])
+    with pytest.raises(InputError, match="would beat it"):
+        reward.compute_score("gsm8k", "a", None, {"prompt": "Q"}, fallback=scores[0] + 1)
+    for useless in (float("nan"), float("-inf"), "low"):
+        with pytest.raises(InputError, match="finite"):
+            api.reward_function(scorer, fallback=useless)
 
 
 def test_verl_calls_with_one_rollout_or_a_batch(scorer):
