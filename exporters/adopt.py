@@ -10,7 +10,7 @@ from gguf import GGUFReader, LlamaFileType
 from rmtui.bundle import MODEL, PROJECTOR, TEMPLATE, UNQUANTISED, Manifest
 from rmtui.errors import EngineError, InputError
 from rmtui.exporters.families import families
-from rmtui.exporters.head import head_from_file
+from rmtui.exporters.head import Head, head_from_file
 from rmtui.exporters.options import ExportOptions
 from rmtui.exporters.progress import Progress
 from rmtui.exporters.quantise import Original, quantise
@@ -82,6 +82,10 @@ def adopt_gguf(
     if template := options.template(metadata.get("tokenizer.chat_template")):
         (folder / TEMPLATE).write_text(template, "utf-8", newline="\n")
     named = {name: metadata.get(f"tokenizer.ggml.{name}_id") for name in ("bos_token", "eos_token")}
+    reading = {"read_at": "last"}
+    if isinstance(head, Head) and head.may_be_a_classifiers:
+        # A file of weights does not say whether its trainer skipped padding.
+        reading, named["pad_token"] = {}, metadata.get("tokenizer.ggml.padding_token_id")
     manifest = Manifest(
         name="",
         source="",
@@ -92,7 +96,7 @@ def adopt_gguf(
         special_tokens={name: tokens[n] for name, n in named.items() if n is not None},
         bos=options.bos,
         vision=vision,
-        head=head.write(folder) if head else None,
+        head=head.write(folder) | reading if head else None,
         notes=notes,
     )
     return manifest, original

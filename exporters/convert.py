@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from rmtui.bundle import MODEL, PROJECTOR, TEMPLATE, TOKENIZER, UNQUANTISED, Manifest
+from rmtui.bundle import MODEL, PROJECTOR, TEMPLATE, TOKENIZER, UNQUANTISED, Manifest, format_for
 from rmtui.exporters import families
 from rmtui.exporters.adapter import merge_adapter
 from rmtui.exporters.checkpoint import Checkpoint, read_json
@@ -16,6 +16,7 @@ from rmtui.exporters.staging import scratch_for
 from rmtui.exporters.step_heads import step_layout
 from rmtui.exporters.tokenizer_check import check_tokenizer, llama_cpp_notes
 from rmtui.exporters.tokenizer_file import write_tokenizer
+from rmtui.exporters.trainers import trained_reading
 from rmtui.exporters.vocabulary import token_ids, vocabulary_metadata
 
 
@@ -53,6 +54,10 @@ def convert_checkpoint(
         advance = counting(progress, "Writing the projector", projector.parameters)
         projector.write(folder / PROJECTOR, precision, advance)
 
+    reading = trained_reading(checkpoint, token_ids(tokenizer))
+    described = (
+        head.write(folder) | reading | ({"steps": layout} if layout else {}) if head else None
+    )
     manifest = Manifest(
         name="",
         source="",
@@ -65,8 +70,9 @@ def convert_checkpoint(
         bos=options.bos,
         predicts_tokens=conversion.predicts_tokens,
         vision=conversion.vision,
-        head=head.write(folder) | ({"steps": layout} if layout else {}) if head else None,
+        head=described,
         notes=[*conversion.notes, *llama_cpp_notes(folder / MODEL, source_ids)],
+        format=format_for(described),
     )
     return manifest, original
 

@@ -15,6 +15,7 @@ from rmtui.exporters.gated_head import GATE, GatedHead, gated_head, is_gate
 from rmtui.exporters.head_graph import Layer, write_head_graph
 from rmtui.exporters.options import ExportOptions
 from rmtui.exporters.tensors import Tensor
+from rmtui.exporters.trainers import trained_config
 
 _NAMES = ("score", "v_head", "value_head", "reward_head", "rm_head", "summary", "regression_layer")
 _FILES = ("value_head.safetensors", "value_head.bin")
@@ -27,6 +28,11 @@ class Head:
     outputs: Sequence[str]
     suffix: str
 
+    @property
+    def may_be_a_classifiers(self) -> bool:
+        """The `score` of a sequence classifier is one layer without a bias."""
+        return len(self.layers) == 1 and not self.layers[0].bias.any()
+
     def write(self, folder: Path) -> dict[str, Any]:
         """Returns what the manifest says about the head."""
         write_head_graph(folder / HEAD, self.layers, self.activation)
@@ -37,7 +43,7 @@ def take_head(
     checkpoint: Checkpoint, options: ExportOptions, width: int, tokens: Mapping[str, int]
 ) -> Head | GatedHead | None:
     """Call it after the backbone has taken its tensors. Any that are not a head's are an error."""
-    config = checkpoint.config
+    config = trained_config(checkpoint)
     names = {*_NAMES, config.get("value_head_prefix", "score")}
     own = {name: t for name, t in checkpoint.tensors.items() if _names_a_head(name, names)}
     if unexplained := sorted(checkpoint.tensors.keys() - own.keys()):

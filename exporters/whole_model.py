@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from safetensors.numpy import save_file
 
-from rmtui.bundle import ENCODER, TEMPLATE, TOKENIZER, Manifest
+from rmtui.bundle import ENCODER, TEMPLATE, TOKENIZER, Manifest, format_for
 from rmtui.errors import InputError
 from rmtui.exporters.adapter import merge_adapter
 from rmtui.exporters.checkpoint import Checkpoint
@@ -18,6 +18,7 @@ from rmtui.exporters.options import ExportOptions
 from rmtui.exporters.progress import Progress
 from rmtui.exporters.quantise import Original
 from rmtui.exporters.staging import scratch_for
+from rmtui.exporters.trainers import trained_reading
 from rmtui.kernels.onnx_session import runtime
 from rmtui.kernels.worker import isolated
 
@@ -73,8 +74,14 @@ def _export(source: Path, folder: Path, options: ExportOptions) -> Manifest:
     tokenizer = _load_tokenizer(checkpoint)
     config, quant = model.config, options.quant or "f32"
     is_encoder = config.model_type in ENCODERS
+    head = {
+        "outputs": [config.id2label[index] for index in range(config.num_labels)],
+        "pad": tokenizer.pad_token_id if is_encoder else None,
+    }
+    if hasattr(model, "score"):  # a decoder
+        head |= trained_reading(checkpoint, tokenizer.get_vocab())
     if not is_encoder:
-        # Else the graph would skip a final EOS wherever that is also the padding token.
+        # The graph reads its last token, and the scorer ends each input where the head is read.
         config.pad_token_id, config.use_cache = -1, False
     try:
         onnx_export_from_model(model, folder, task="text-classification", monolith=True)
@@ -105,10 +112,8 @@ def _export(source: Path, folder: Path, options: ExportOptions) -> Manifest:
         special_tokens={name: token for name, token in special if isinstance(token, str)},
         bos=options.bos,
         predicts_tokens=False,
-        head={
-            "outputs": [config.id2label[index] for index in range(config.num_labels)],
-            "pad": tokenizer.pad_token_id if is_encoder else None,
-        },
+        head=head,
+        format=format_for(head),
     )
 
 

@@ -17,6 +17,7 @@ from PIL.Image import Image, Resampling
 from rmtui.bundle import TEMPLATE, BosPolicy, Bundle
 from rmtui.errors import InputError
 from rmtui.kernels.devices import helper_count
+from rmtui.kernels.endings import Ending
 from rmtui.kernels.layouts import layout_for
 from rmtui.kernels.omissions import Fields, omissions
 from rmtui.kernels.requests import Picture, Tile, Unit, count_tokens, tiles_in
@@ -89,7 +90,9 @@ class Chat:
         variables: Mapping[str, Any] | None = None,
         template: str | None = None,
         separator: str = "",
+        ending: Ending | None = None,
     ) -> None:
+        self._ending = ending or Ending()
         manifest, self._separator = bundle.manifest, separator
         if not (template or bundle.has(TEMPLATE)):
             raise InputError(
@@ -145,7 +148,7 @@ class Chat:
             steps = sum(part == STEP_END for turn in turns for part in turn.parts)
             text = with_separators(text, self._separator, steps)
         pictures = [part for turn in turns for part in turn.parts if isinstance(part, Picture)]
-        first, *rest = (text + end).split(self._placeholder)
+        first, *rest = (self._ending.closed(text) + end).split(self._placeholder)
         if len(rest) != len(pictures):
             raise InputError(
                 f"The chat template shows {len(rest)} of the item's {len(pictures)} images. "
@@ -238,4 +241,7 @@ class Chat:
             else:
                 units.append(part)
                 shown.append(self.tokenizer.decode([part]))
-        return Prompt(tuple(units), "".join(shown), step_ends=tuple(ends))
+        text, length = "".join(shown), self._ending.length(units)
+        if unread := [unit for unit in units[length:] if isinstance(unit, int)]:
+            text = text.removesuffix(self.tokenizer.decode(unread))
+        return Prompt(tuple(units[:length]), text, step_ends=tuple(ends))

@@ -12,7 +12,8 @@ from typing import Any, Literal
 
 from rmtui.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that can be read. A bundle states the oldest that holds it: see `format_for`."""
 
 MANIFEST = "manifest.json"
 MODEL = "model.gguf"
@@ -29,6 +30,11 @@ _REFERENCE_FILES = ("[0-9a-f]" * 16 + ".json", "sample/pairs.jsonl", "sample/[01
 UNQUANTISED = ("f32", "f16", "bf16")
 
 BosPolicy = Literal["template", "add", "none"]
+
+
+def format_for(head: Mapping[str, Any] | None) -> int:
+    """A reader of format 1 would take every head's score from the last token."""
+    return 1 if (head or {}).get("read_at", "last") == "last" else 2
 
 
 def file_hash(path: Path) -> str:
@@ -67,7 +73,8 @@ class Manifest:
     head: dict[str, Any] | None = None
     """`outputs` names the head's outputs; `suffix` is a token appended before it is read.
     A `gated` head also reads the prompt's end, and its first output combines the others.
-    `steps` names the layout of a process reward model."""
+    `steps` names the layout of a process reward model. `read_at` is where the head's trainer read
+    it, as in a recipe, and `padding` the id of the token that it skipped."""
     inputs: dict[str, str] = field(default_factory=dict)
     """What the export was given beside `source`: `head`, `head_activation`, `adapter`."""
     training: dict[str, Any] | None = None
@@ -78,7 +85,7 @@ class Manifest:
     """What the rounding was fitted to (`calibration`), and its `errors` by kind of scoring."""
     notes: list[str] = field(default_factory=list)
     made_by: str = ""
-    format: int = FORMAT
+    format: int = 1
 
     @property
     def is_gated(self) -> bool:
@@ -202,13 +209,14 @@ def compare_sources(first: Manifest, second: Manifest) -> SourceMatch:
         return any(a.get(key) != b.get(key) for key in keys)
 
     files, visions = (first.files, second.files), (first.vision or {}, second.vision or {})
+    heads = [each.head and {"read_at": "last", **each.head} for each in (first, second)]
     ours, theirs = (each.weights or each.own_weights for each in (first, second))
     comparable = ours.keys() & theirs.keys()
     proven = any(ours[form] == theirs[form] for form in comparable)
     differences = {
         "engines": first.engine != second.engine,
         "weights": not proven and (bool(comparable) or first.parameters != second.parameters),
-        "reward heads": first.head != second.head or disagree(*files, [HEAD]),
+        "reward heads": heads[0] != heads[1] or disagree(*files, [HEAD]),
         "chat templates": first.bos != second.bos or disagree(*files, [TEMPLATE]),
         # An adopted GGUF has no tokenizer file, and fewer image settings.
         "tokenizers": disagree(*files, {TOKENIZER} & first.files.keys() & second.files.keys()),

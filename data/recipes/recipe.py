@@ -48,6 +48,7 @@ class Recipe:
     weights: Mapping[str, float] = field(default_factory=dict)
     absolute: bool = False
     suffix: str | None = None
+    read_at: Literal["last", "before-padding", "eos", None] = None
     text: str = ""
     text_pair: str = ""
     criteria: list[Any] = field(default_factory=list)
@@ -111,7 +112,7 @@ _WRITING = ("generate", "max_new_tokens", "temperature", "top_p")
 _KEYS_OF_KIND = {
     "judge": (*_COMMON, *_ASKING, *_WRITING, "entry", "ties"),
     "rating": (*_COMMON, *_ASKING, *_WRITING, "values", "criteria", "rubric_columns"),
-    "head": (*_COMMON, "weights", "absolute", "suffix", "text", "text_pair"),
+    "head": (*_COMMON, "weights", "absolute", "suffix", "read_at", "text", "text_pair"),
     "implicit": (*_COMMON, "reduce"),
     "steps": (
         *(*_COMMON, "split", "reduce", "prompt", "entry", "prefill", "labels"),

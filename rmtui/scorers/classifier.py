@@ -13,6 +13,7 @@ from rmtui.kernels.classifier import Classifier, Tokens
 from rmtui.kernels.onnx_session import Session, runtime
 from rmtui.kernels.requests import Outlook
 from rmtui.kernels.tokenizer import SourceTokenizer
+from rmtui.scorers.head_inputs import ending_for
 from rmtui.scorers.identity import describe
 from rmtui.scorers.planned import ItemPlan, PlannedScorer, WeightedOutputs, model_input, turn_of
 from rmtui.scorers.prompts import Shown, conversation, showings, transcript
@@ -36,9 +37,11 @@ class ClassifierScorer(PlannedScorer[Tokens, Outputs]):
         self._tokenizer = SourceTokenizer(bundle.path(TOKENIZER))
         stated = [text for text in (recipe.text, recipe.text_pair) if text]
         self._segments = stated or ["{prompt}", "{response}"]
-        self._chat = None
+        self._chat, self._ending = None, ending_for(setup)
         if bundle.has(TEMPLATE) and not stated:
-            self._chat = Chat(bundle, bos=recipe.bos, variables=recipe.template_args)
+            self._chat = Chat(
+                bundle, bos=recipe.bos, variables=recipe.template_args, ending=self._ending
+            )
         separator = bundle.manifest.special_tokens.get("sep_token")
         self._controls = {**self._tokenizer.specials}
         if separator in self._controls:
@@ -89,6 +92,8 @@ class ClassifierScorer(PlannedScorer[Tokens, Outputs]):
         values = {braces: filling(item, braces) for braces in self.recipe.braces()} | values
         segments = [_pieces(segment, values | self._controls) for segment in self._segments]
         tokens, types = self._tokenizer.encode_segments(*segments)
+        length = self._ending.length(tokens)
+        tokens, types = tokens[:length], types[:length]
         given = ModelInput(shown, self._tokenizer.decode(tokens), len(tokens))
         return Tokens(tuple(tokens), tuple(types)), given
 

@@ -1,4 +1,4 @@
-"""Scalar heads: the last token's hidden state, passed through head.onnx in float32."""
+"""Scalar heads: one token's hidden state, passed through head.onnx in float32."""
 
 from collections.abc import Sequence
 

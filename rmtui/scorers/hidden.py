@@ -23,6 +23,8 @@ def backbone_setup(spec: ScorerSpec) -> Setup:
     head: dict[str, Any] = {"outputs": ["reward"]}
     if suffix := (manifest.head or {}).get("suffix"):
         head["suffix"] = suffix
+    if manifest.head and manifest.head.get("read_at", "last") != "last":
+        head |= {key: manifest.head[key] for key in ("read_at", "padding") if key in manifest.head}
     files = {name: hash for name, hash in manifest.files.items() if name not in (HEAD, RECIPE)}
     settled = ScorerSpec(
         model=str(bundle.folder),

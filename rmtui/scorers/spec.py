@@ -14,6 +14,7 @@ from rmtui.errors import InputError
 from rmtui.kernels.devices import ARITHMETICS, ROUNDED
 from rmtui.kernels.placement import Setback
 from rmtui.scorers.step_prompts import with_layout
+from rmtui.scorers.unrecorded_heads import check_reading
 
 VOTING_TEMPERATURE = 0.7
 
@@ -101,6 +102,7 @@ def settle(spec: ScorerSpec) -> Setup:
         recipe = with_layout(recipe, bundle)
     recipe = _with_reduction(recipe, spec.reduce)
     _check_model(bundle, recipe)
+    check_reading(bundle, recipe)
     recipe = _outside_reasoning(recipe, bundle)
     if reference:
         if recipe.kind != "implicit":

@@ -7,11 +7,13 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from rmtui.bundle import REFERENCE, Bundle
 from rmtui.errors import InputError
+from rmtui.exporters.checkpoint import read_json
 from rmtui.exporters.source import find_base, is_adapter, locate_offline
 from rmtui.files import write_whole
 from rmtui.items import Item, digest
@@ -38,6 +40,11 @@ class Origin:
     adapter: Path | None = None
     template: str | None = None
     """A chat template to use in the place of the source's."""
+
+    def settings(self) -> dict[str, Any]:
+        """The source's config.json, with the one that OpenRLHF saves beside an adapter."""
+        beside = read_json(self.adapter / "config.json") if self.adapter else {}
+        return read_json(self.checkpoint / "config.json") | beside
 
 
 def find_origin(bundle: Bundle, moved: Moved, template: str | None) -> Origin:
@@ -86,6 +93,8 @@ def reference_key(setup: Setup, items: Sequence[Item], template: str | None) -> 
     manifest = setup.bundle.manifest
     recipe = {k: v for k, v in setup.recipe.stated().items() if k not in ("name", "description")}
     model = [manifest.source, manifest.inputs, manifest.engine, manifest.bos, setup.suffix]
+    if (read_at := (manifest.head or {}).get("read_at", "last")) != "last":
+        model.append(read_at)  # so that the scores kept by an older bundle do not stand in
     content = sorted([item.row, item.prompt_hash, item.response_hashes] for item in items)
     return digest([model, template, recipe, setup.spec.image_size, content])[:16]
 

@@ -106,7 +106,8 @@ class SourceInputs:
                 f"than the source's {TOKENIZER}. The reference follows the file."
             )
 
-    def chat(self, question: Question) -> Inputs:
+    def chat(self, question: Question, *, openrlhf: bool = False) -> Inputs:
+        """With `openrlhf`, it ends as the texts of that trainer's `RewardDataset` do."""
         messages = [
             {"role": m.role, "content": self._content(m.content), **m.fields(REASONING_FIELDS)}
             for m in question.messages
@@ -125,6 +126,11 @@ class SourceInputs:
             text += question.reply if spaced else f" {question.reply}"
         if self._bos != "template" and (bos := self.tokenizer.bos_token):
             text = bos * (self._bos == "add") + text.removeprefix(bos)
+        if openrlhf:
+            text = text.rstrip("\n")
+            text += (
+                "" if text.endswith(self.tokenizer.eos_token) else f" {self.tokenizer.eos_token}"
+            )
         text += question.end
         images = [part for m in question.messages for part in m.content if isinstance(part, Image)]
         if not self._setup.recipe.separator:

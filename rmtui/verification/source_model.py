@@ -56,9 +56,8 @@ class SourceModel:
         self.image_token: int | None = getattr(self._model.config, "image_token_id", None)
         if origin.adapter:
             apply_adapter(self._model, self.leftovers, origin.adapter)
-        if whole and hasattr(self._model, "score"):
-            # A decoder is read at its last token, even where that token also serves as padding.
-            self._model.config.get_text_config().pad_token_id = None
+        self.config = self._model.config
+        self.is_decoder = not whole or hasattr(self._model, "score")
         if self.vision:
             _remember_images(self._model.base_model)
 
@@ -73,7 +72,10 @@ class SourceModel:
     def hidden(self, inputs: Inputs, at: int | list[int] = -1) -> Any:
         return self._model.base_model(**inputs.tensors, use_cache=False).last_hidden_state[0, at]
 
-    def classify(self, inputs: Inputs) -> list[float]:
+    def classify(self, inputs: Inputs, padding: int | None) -> list[float]:
+        """A decoder skips `padding`, which its trainer may have set without saving it."""
+        if self.is_decoder:
+            self.config.get_text_config().pad_token_id = padding
         return list(self._model(**inputs.tensors).logits[0].tolist())
 
 

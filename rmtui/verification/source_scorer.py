@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -25,6 +26,7 @@ from rmtui.steps import REDUCTIONS
 from rmtui.verification.reference import Origin, Reference
 from rmtui.verification.source_inputs import Inputs, SourceInputs
 from rmtui.verification.source_model import SourceModel
+from rmtui.verification.source_reading import SourceReading
 from rmtui.verification.source_weights import source_head
 from rmtui.verification.traces import HeadProbe, Trace, folded, questions
 
@@ -42,6 +44,14 @@ class SourceScorer:
         torch.set_num_threads(thread_count())
         self._model = SourceModel(origin, whole=self._whole)
         self._inputs = SourceInputs(origin, setup, vision=self._model.vision)
+        self._reading = None
+        if self._recipe.kind == "head" and self._model.is_decoder:
+            tokenizer = self._inputs.tokenizer
+            self._reading = SourceReading(origin, self._model.config, tokenizer, self._recipe)
+            if read_at := self._recipe.read_at:
+                self._inputs.notes.append(
+                    f'The source was read as the recipe says, at "{read_at}".'
+                )
         if self._recipe.uses_head and not self._whole:
             activation = setup.bundle.manifest.inputs.get("head_activation")
             self._head = source_head(origin, self._model.leftovers, activation)
@@ -70,6 +80,8 @@ class SourceScorer:
         ):
             raise InputError("Its text spells a control token, which only rmtui reads as text.")
         asked = self._ask(item)
+        if self._reading:
+            asked = {shown: list(map(self._reading.cut, group)) for shown, group in asked.items()}
         every = [inputs.ids for group in asked.values() for inputs in group]
         if (longest := max(map(len, every))) > self._setup.token_limit:
             raise InputError(f"It needs {longest:,} tokens, which is more than the context.")
@@ -89,7 +101,8 @@ class SourceScorer:
         if self._whole and (stated or not self._inputs.template):
             segments = stated or ["{prompt}", "{response}"]
             return {shown: [self._segments(item, shown, segments)] for shown in asked}
-        return {shown: list(map(self._inputs.chat, group)) for shown, group in asked.items()}
+        chat = partial(self._inputs.chat, openrlhf=bool(self._reading and self._reading.openrlhf))
+        return {shown: list(map(chat, group)) for shown, group in asked.items()}
 
     def _segments(self, item: Item, shown: Shown, segments: Sequence[str]) -> Inputs:
         names = ["response_a", "response_b"] if len(shown) == 2 else ["response"]
@@ -126,7 +139,7 @@ class SourceScorer:
 
     def _outputs(self, inputs: Inputs, prompt: Inputs | None = None) -> list[float]:
         if self._whole:
-            return self._model.classify(inputs)
+            return self._model.classify(inputs, self._reading.padding if self._reading else None)
         hidden = self._model.hidden(inputs)
         if prompt:  # a gate reads the control token that closes it
             end = max(n for n, token in enumerate(prompt.ids, 1) if token in self._inputs.controls)

@@ -88,7 +88,7 @@ def source_head(
             f"{origin.checkpoint} has no reward head to compare with. Give the head's weights as "
             "--head, or check the backbone alone with --as implicit."
         )
-    config = read_json(origin.checkpoint / "config.json")
+    config = origin.settings()
     if "gating.logit_scale" in tensors:
         return partial(_gated, tensors, config.get("gating_temperature", 10))
 

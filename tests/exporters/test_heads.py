@@ -54,12 +54,12 @@ def refusal(rmtui, source, tmp_path):
     return export
 
 
-def expected(model, tokenizer, head, before=(), after=()):
+def expected(model, tokenizer, head, before=(), after=(), at=-1):
     values = []
     for answer in ANSWERS:
         ids = chat_ids(tokenizer, [*TURNS, {"role": "assistant", "content": answer}])
         with torch.no_grad():
-            hidden = model.model(torch.tensor([[*before, *ids, *after]])).last_hidden_state[0, -1]
+            hidden = model.model(torch.tensor([[*before, *ids, *after]])).last_hidden_state[0, at]
             values.append(head(hidden).item())
     assert abs(values[0] - values[1]) > 0.02
     return pytest.approx(values, abs=0.01)
@@ -79,12 +79,11 @@ def change_config(source, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def test_sequence_classifier_is_read_at_its_last_token_though_that_is_padding(
-    source, scores, second_store
-):
+def test_a_sequence_classifier_is_read_before_its_padding(source, scores, second_store, sql):
     model, tokenizer = tiny_llama(source, CLASSIFIER, num_labels=1)
     first = scores()
-    assert first == expected(model, tokenizer, model.score)
+    assert first == expected(model, tokenizer, model.score, at=-2)
+    assert [row["text"][-1] for row in sql("FROM inputs")] == [".", "."]
     assert scores(place=second_store) == first
 
 
@@ -151,9 +150,9 @@ def test_several_outputs_are_stored_and_combined_by_the_recipe(
     recipe.write_text('kind = "head"\nabsolute = true\nweights = { help = 1, length = -0.5 }')
     weights = torch.tensor([1, 0, -0.5])
     found = scores("--recipe", recipe)
-    assert found == expected(model, tokenizer, lambda hidden: model.score(hidden) @ weights)
+    assert found == expected(model, tokenizer, lambda hidden: model.score(hidden) @ weights, at=-2)
     truth = [row["t"] for row in sql("SELECT outputs[2] AS t FROM scores ORDER BY position")]
-    assert truth == expected(model, tokenizer, lambda hidden: model.score(hidden)[1])
+    assert truth == expected(model, tokenizer, lambda hidden: model.score(hidden)[1], at=-2)
     means = rmtui("report", "latest", "--json").json["mean_scores"]
     assert means["all"] == pytest.approx(sum(found) / 2)
     data = write_rows([{"prompt": "p", "chosen": "a", "rejected": "b"}])
@@ -237,7 +236,7 @@ def test_adapter_is_merged_and_keeps_its_head(source, scores, refusal, tmp_path,
     assert "should hold a reward head" in refusal("--adapter", adapter)
     head = nn.Linear(64, 1, bias=False)
     save_adapter(adapter, lora | named("score", head), **config)
-    assert scores("--adapter", adapter) == expected(model, tokenizer, head)
+    assert scores("--adapter", adapter) == expected(model, tokenizer, head, at=-2)
 
 
 def test_adapter_of_another_model(source, refusal, tmp_path):

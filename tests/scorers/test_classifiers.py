@@ -127,7 +127,7 @@ def test_an_encoder_without_a_head_is_refused(minilm_source, export_onnx, tmp_pa
     assert "classifier.weight" in export_onnx(source, fails=True)
 
 
-def test_a_decoder_is_read_at_its_last_token(export_onnx, scores, tmp_path):
+def test_a_decoder_is_read_where_transformers_reads_it(export_onnx, scores, rmtui, tmp_path):
     classifier = transformers.LlamaForSequenceClassification
     rope = {"rope_type": "default", "rope_theta": 500000.0}
     model, tokenizer = tiny_llama(tmp_path / "a", classifier, num_labels=1, rope_parameters=rope)
@@ -138,6 +138,7 @@ def test_a_decoder_is_read_at_its_last_token(export_onnx, scores, tmp_path):
                 {"role": "user", "content": row["prompt"]},
                 {"role": "assistant", "content": row[side]},
             ]
-            hidden = model.model(torch.tensor([chat_ids(tokenizer, talk)])).last_hidden_state
-            values.append(model.score(hidden[0, -1]).item())
-    assert scores(export_onnx(tmp_path / "a", "--to", "onnx")) == pytest.approx(values, abs=1e-3)
+            values.append(model(torch.tensor([chat_ids(tokenizer, talk)])).logits.item())
+    bundle = export_onnx(tmp_path / "a", "--to", "onnx")
+    assert scores(bundle) == pytest.approx(values, abs=1e-3)
+    assert rmtui("verify", bundle, "--limit", 2).code == 0
