@@ -112,7 +112,7 @@ _WRITING = ("generate", "max_new_tokens", "temperature", "top_p")
 _KEYS_OF_KIND = {
     "judge": (*_COMMON, *_ASKING, *_WRITING, "entry", "ties"),
     "rating": (*_COMMON, *_ASKING, *_WRITING, "values", "criteria", "rubric_columns"),
-    "head": (*_COMMON, "weights", "absolute", "suffix", "read_at", "text", "text_pair"),
+    "head": (*_COMMON, "weights", "absolute", "suffix", "read_at", "chat", "text", "text_pair"),
     "implicit": (*_COMMON, "reduce"),
     "steps": (
         *(*_COMMON, "split", "reduce", "prompt", "entry", "prefill", "labels"),
@@ -233,6 +233,8 @@ def _check_meaning(recipe: Recipe) -> None:
     if recipe.kind == "steps":
         _check_steps(recipe)
     elif recipe.text or recipe.text_pair:
+        if recipe.chat is not None:
+            raise ValueError("`text` and `text_pair` are the whole input, so take `chat` out")
         needed = ["response_a", "response_b"] if recipe.is_pairwise_classifier else ["response"]
         _require(recipe.text + recipe.text_pair, "`text` or `text_pair`", *needed)
     if recipe.kind not in ("judge", "rating"):

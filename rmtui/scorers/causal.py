@@ -16,9 +16,8 @@ from rmtui.kernels.engine import Engine
 from rmtui.kernels.forecast import Forecast
 from rmtui.kernels.layouts import NATIVE
 from rmtui.kernels.requests import Counters, Failure, Outlook, Output, Picture, Request, Tile
-from rmtui.kernels.seams import BARE_TEMPLATE
 from rmtui.places import cache_folder, image_cache_bytes
-from rmtui.scorers.head_inputs import ending_for
+from rmtui.scorers.head_inputs import ending_for, template_for
 from rmtui.scorers.identity import describe
 from rmtui.scorers.planned import ItemPlan, PlannedScorer, turn_of
 from rmtui.scorers.proof import open_proven_device
@@ -79,7 +78,7 @@ class CausalScorer(PlannedScorer[Request, Output]):
             image_size=setup.spec.image_size,
             bos=setup.recipe.bos,
             variables=setup.recipe.template_args,
-            template=BARE_TEMPLATE if setup.recipe.chat is False else None,
+            template=template_for(setup),
             separator=setup.recipe.separator,
             ending=ending_for(setup),
         )

@@ -13,7 +13,7 @@ from rmtui.kernels.classifier import Classifier, Tokens
 from rmtui.kernels.onnx_session import Session, runtime
 from rmtui.kernels.requests import Outlook
 from rmtui.kernels.tokenizer import SourceTokenizer
-from rmtui.scorers.head_inputs import ending_for
+from rmtui.scorers.head_inputs import ending_for, template_for
 from rmtui.scorers.identity import describe
 from rmtui.scorers.planned import ItemPlan, PlannedScorer, WeightedOutputs, model_input, turn_of
 from rmtui.scorers.prompts import Shown, conversation, showings, transcript
@@ -38,9 +38,14 @@ class ClassifierScorer(PlannedScorer[Tokens, Outputs]):
         stated = [text for text in (recipe.text, recipe.text_pair) if text]
         self._segments = stated or ["{prompt}", "{response}"]
         self._chat, self._ending = None, ending_for(setup)
-        if bundle.has(TEMPLATE) and not stated:
+        is_decoder = "read_at" in (bundle.manifest.head or {})
+        if not stated and (bundle.has(TEMPLATE) or is_decoder or recipe.chat is not None):
             self._chat = Chat(
-                bundle, bos=recipe.bos, variables=recipe.template_args, ending=self._ending
+                bundle,
+                bos=recipe.bos,
+                variables=recipe.template_args,
+                template=template_for(setup),
+                ending=self._ending,
             )
         separator = bundle.manifest.special_tokens.get("sep_token")
         self._controls = {**self._tokenizer.specials}

@@ -1,15 +1,25 @@
-"""Makes a head's input end as its trainer's did."""
+"""Makes a head's input begin and end as its trainer's did."""
 
+import json
+
+from rmtui.bundle import ENCODER, HEAD, TEMPLATE, TOKENIZER
 from rmtui.errors import InputError
 from rmtui.kernels.endings import Ending
-from rmtui.kernels.tokenizer import load_tokenizer
+from rmtui.kernels.seams import BARE_TEMPLATE
+from rmtui.kernels.tokenizer import SourceTokenizer, load_tokenizer
 from rmtui.scorers.spec import Setup
+
+_JOINED = "{% for m in messages %}{{ m.content }}{% endfor %}"
+
+
+def _read_at(setup: Setup) -> str:
+    return setup.recipe.read_at or str((setup.bundle.manifest.head or {}).get("read_at", "last"))
 
 
 def ending_for(setup: Setup) -> Ending:
     manifest = setup.bundle.manifest
     head, named = manifest.head or {}, manifest.special_tokens
-    read_at = setup.recipe.read_at or head.get("read_at", "last")
+    read_at = _read_at(setup)
     if setup.recipe.kind != "head" or read_at == "last":
         return Ending()
     if read_at == "eos" and "eos_token" in named:
@@ -26,3 +36,44 @@ def ending_for(setup: Setup) -> Ending:
         "no such token. Export the model with the tokenizer that it was trained with, or give a "
         "--recipe with another `read_at`."
     )
+
+
+def template_for(setup: Setup) -> str | None:
+    """What stands in for the bundle's chat template, if anything does."""
+    bundle, recipe = setup.bundle, setup.recipe
+    if recipe.kind != "head":
+        return BARE_TEMPLATE if recipe.chat is False else None
+    if recipe.chat is not False:
+        trained = bundle.has(HEAD) or bundle.has(ENCODER)  # a backbone's head is yet to be learnt
+        if trained and not bundle.has(TEMPLATE):
+            raise InputError(
+                f"{bundle.folder} has no chat template. If its head was trained on plain text, as "
+                "TRL and OpenRLHF do with rows of strings, add --recipe head-plain. Otherwise "
+                "export it with --chat-template FILE --force."
+            )
+        return None
+    if bundle.manifest.vision or "eos_token" not in bundle.manifest.special_tokens:
+        raise InputError(
+            f"`chat = false` is for a text model with an EOS token, and {bundle.folder} is none. "
+            "Give another --recipe."
+        )
+    if _read_at(setup) == "eos":  # OpenRLHF's tokenizer adds nothing, and its ending brings EOS
+        return _JOINED
+    before, after = (f"{{{{ {json.dumps(text, ensure_ascii=False)} }}}}" for text in _added(setup))
+    return f"{before}{_JOINED}{{{{ eos_token }}}}{after}"
+
+
+def _added(setup: Setup) -> tuple[str, str]:
+    """What the tokenizer puts before and after a text, as TRL lets it."""
+    bundle = setup.bundle
+    if not bundle.has(TOKENIZER):
+        if (setup.recipe.bos or bundle.manifest.bos) == "template":
+            raise InputError(
+                f"{bundle.folder} was made from a GGUF, and lacks the tokenizer that says whether "
+                'plain text begins with BOS. Put bos = "add" or bos = "none" into the recipe.'
+            )
+        return "", ""
+    tokenizer = SourceTokenizer(bundle.path(TOKENIZER))
+    framed, bare = tokenizer.encode_segments(["a"])[0], tokenizer.encode(["a"])
+    start = framed.index(bare[0])
+    return tokenizer.decode(framed[:start]), tokenizer.decode(framed[start + len(bare) :])

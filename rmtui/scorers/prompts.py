@@ -110,7 +110,12 @@ def question(
 
 def conversation(item: Item, recipe: Recipe, position: int) -> list[Message]:
     """The prompt, answered by one response."""
-    return with_system([*item.prompt, *messages_of(item.responses[position])], recipe, item)
+    response = item.responses[position]
+    if recipe.chat is False:  # one text, in which only several turns have their roles written out
+        answer = Message("assistant", tuple(response))
+        *prompt, _ = with_system([*item.prompt, answer], recipe, item)
+        return [Message("user", transcript(prompt)), answer]
+    return with_system([*item.prompt, *messages_of(response)], recipe, item)
 
 
 def with_system(messages: Sequence[Message], recipe: Recipe, item: Item) -> list[Message]:

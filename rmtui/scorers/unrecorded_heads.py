@@ -23,16 +23,19 @@ def check_reading(bundle: Bundle, recipe: Recipe) -> None:
             f"{recipe.name}."
         )
     known = recipe.read_at or "read_at" in head or manifest.training
-    if fixed or known or not bundle.has(TEMPLATE):
+    plain = recipe.chat is False
+    if fixed or known or not (plain or bundle.has(TEMPLATE)):
         return
-    text = _conversation(bundle, recipe)
+    text = manifest.special_tokens.get("eos_token", "") if plain else _conversation(bundle, recipe)
     suffix = head.get("suffix", "") if recipe.suffix is None else recipe.suffix
     eos, padding = _by_source(bundle) or _by_manifest(bundle)
-    if (eos and not text.endswith(eos)) or (padding and (text + suffix).endswith(padding)):
+    if (eos and (plain or not text.endswith(eos))) or (
+        padding and (text + suffix).endswith(padding)
+    ):
         again = "head" not in manifest.inputs or bundle.has(TOKENIZER)
         raise InputError(
-            f"{bundle.folder} does not record at which token its head was trained, and with its "
-            "chat template the last token may be the wrong one. "
+            f"{bundle.folder} does not record at which token its head was trained, and for "
+            "this model the last token may be the wrong one. "
             + (
                 "Repeat its `rmtui export` with --force, which records that. Or give"
                 if again

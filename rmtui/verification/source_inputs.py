@@ -108,6 +108,8 @@ class SourceInputs:
 
     def chat(self, question: Question, *, openrlhf: bool = False) -> Inputs:
         """With `openrlhf`, it ends as the texts of that trainer's `RewardDataset` do."""
+        if self._setup.recipe.kind == "head" and self._setup.recipe.chat is False:
+            return self._plain(question, openrlhf=openrlhf)
         messages = [
             {"role": m.role, "content": self._content(m.content), **m.fields(REASONING_FIELDS)}
             for m in question.messages
@@ -138,6 +140,16 @@ class SourceInputs:
         if any(isinstance(part, Image) for part in question.messages[-1].content):
             raise InputError("Its steps hold images.")
         return self._stepped(text, images)
+
+    def _plain(self, question: Question, *, openrlhf: bool) -> Inputs:
+        """As TRL's `RewardTrainer`, or else OpenRLHF, tokenises a row of strings."""
+        text = "".join(text_of(message.content) for message in question.messages)
+        text = (text.rstrip("\n") + " " if openrlhf else text) + self.tokenizer.eos_token
+        ids = self.tokenizer(text, add_special_tokens=not openrlhf)["input_ids"]
+        if self._bos != "template" and (bos := self.tokenizer.bos_token_id) is not None:
+            ids = [bos] * (self._bos == "add") + ids[ids[0] == bos :]
+        tokens = torch.tensor([ids + self.tokenizer.encode(question.end, add_special_tokens=False)])
+        return Inputs({"input_ids": tokens, "attention_mask": torch.ones_like(tokens)})
 
     def _stepped(self, text: str, images: Sequence[Image]) -> Inputs:
         """The prompt, each step and each separator are tokenised by themselves."""

@@ -98,7 +98,7 @@ class SourceScorer:
     def _ask(self, item: Item) -> Asked:
         asked = questions(item, self._setup)
         stated = [text for text in (self._recipe.text, self._recipe.text_pair) if text]
-        if self._whole and (stated or not self._inputs.template):
+        if self._whole and (stated or not (self._inputs.template or self._recipe.chat is False)):
             segments = stated or ["{prompt}", "{response}"]
             return {shown: [self._segments(item, shown, segments)] for shown in asked}
         chat = partial(self._inputs.chat, openrlhf=bool(self._reading and self._reading.openrlhf))

@@ -6,6 +6,7 @@ pytest.importorskip("trl")
 
 import datasets
 import peft
+import tokenizers
 import torch
 import transformers
 import trl
@@ -142,6 +143,32 @@ def test_openrlhfs_rewards_are_read_at_eos(scores, verify, tmp_path, template, c
     edit_head(tmp_path, lambda head: head.update(read_at="last"))
     assert scores() != rewards
     assert verify().code == 1
+
+
+@pytest.mark.parametrize("padding", ["<|im_end|>", "<|reward|>"])
+def test_trls_rewards_on_plain_text(rmtui, scores, verify, write_rows, tmp_path, padding):
+    tiny_llama(base := tmp_path / "base")
+    (base / "chat_template.jinja").unlink()
+    edit_json(base / "tokenizer_config.json", lambda config: config.update(pad_token=padding))
+    if padding == "<|reward|>":  # this tokenizer also begins each text with BOS
+        tokenizer = tokenizers.Tokenizer.from_file(str(base / "tokenizer.json"))
+        bos = [("<s>", tokenizer.token_to_id("<s>"))]
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", None, bos)
+        tokenizer.save(str(base / "tokenizer.json"))
+    rewards = trl_rewards(base, PLAIN)
+    assert scores("rm", "--recipe", "head-plain", row=PLAIN) == rewards
+    assert verify("--recipe", "head-plain").code == 0
+    refused = rmtui("run", write_rows([PLAIN]), "--model", "m")
+    assert (refused.code, "--recipe head-plain" in refused.err) == (2, True)
+
+
+def test_openrlhfs_rewards_on_plain_text(scores, verify, tmp_path):
+    joined = "{{ messages[0].content }} {{ messages[1].content }}"
+    rewards = openrlhf_rewards(tmp_path / "rm", joined, " <|im_end|>")
+    (tmp_path / "rm/chat_template.jinja").write_text(CHAT_TEMPLATE)
+    row = PLAIN | {"chosen": PLAIN["chosen"] + "\n"}
+    assert scores("rm", "--recipe", "head-plain", row=row) == rewards
+    assert verify("--recipe", "head-plain").code == 0
 
 
 @pytest.mark.parametrize("read_at", ["eos", "before-padding"])

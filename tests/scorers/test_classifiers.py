@@ -142,3 +142,7 @@ def test_a_decoder_is_read_where_transformers_reads_it(export_onnx, scores, rmtu
     bundle = export_onnx(tmp_path / "a", "--to", "onnx")
     assert scores(bundle) == pytest.approx(values, abs=1e-3)
     assert rmtui("verify", bundle, "--limit", 2).code == 0
+    texts = [ROWS[0]["prompt"] + ROWS[0][side] + "<|im_end|>" for side in ("chosen", "rejected")]
+    plain = [model(torch.tensor([tokenizer.encode(text)])).logits.item() for text in texts]
+    found = scores(bundle, ROWS[:1], "--recipe", "head-plain", name="plain")
+    assert found == pytest.approx(plain, abs=1e-3)
