@@ -4,6 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from rmtui.errors import InputError
 from rmtui.exporters.checkpoint import Checkpoint
 from rmtui.exporters.decoder import (
     LAYER,
@@ -15,6 +18,7 @@ from rmtui.exporters.decoder import (
 )
 from rmtui.exporters.families import Conversion
 from rmtui.exporters.gguf_file import GgufFile
+from rmtui.exporters.tensors import Tensor
 
 MODEL_TYPES = ("gemma2",)
 
@@ -31,12 +35,24 @@ def convert(checkpoint: Checkpoint) -> Conversion:
     require(config, tie_word_embeddings=True)
     require(rope_settings(config), rope_type="default")
     file = convert_gemma(checkpoint, config, "gemma2", GEMMA_LAYER, window_period=2)
-    file.tensors.pop("output.weight", None)  # a copy of the embeddings, which llama.cpp refuses
+    output = file.tensors.pop("output.weight", None)  # llama.cpp always uses the embeddings
+    tied = output is None or _equal(output, file.tensors["token_embd.weight"])
+    if not tied and not checkpoint.promises_head:
+        raise InputError(
+            f"The output layer of {checkpoint.overlay or checkpoint.folder} differs from its "
+            "embeddings, as it does once an adapter changes `lm_head` or `embed_tokens`, and "
+            "llama.cpp runs Gemma 2 with one tensor for both. Train without those modules, or "
+            "evaluate the model with transformers and give its scores to `rmtui import`."
+        )
     for cap in ("attn_logit_softcapping", "final_logit_softcapping"):
         if not config[cap]:
             raise refuse(cap, config[cap])
         file.metadata[f"gemma2.{cap}"] = float(config[cap])
-    return Conversion(file, predicts_tokens=True)
+    return Conversion(file, predicts_tokens=tied)
+
+
+def _equal(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and all(map(np.array_equal, first.blocks(), second.blocks()))
 
 
 def convert_gemma(

@@ -13,7 +13,7 @@ import torch
 import transformers
 import trl
 from reference import CHAT_TEMPLATE, chat_ids, tiny_llama
-from tiny_families import edit_json
+from tiny_families import FAMILIES, edit_json, write_checkpoint
 
 from rmtui.errors import InputError
 from rmtui.exporters.source import find_base
@@ -79,6 +79,43 @@ def test_a_head_that_peft_did_not_save_is_missed(project, rmtui):
     peft.get_peft_model(model, peft.LoraConfig()).save_pretrained("adapter")
     outcome = rmtui("export", "adapter", "--out", "m")
     assert (outcome.code, 'task_type="SEQ_CLS"' in outcome.err) == (2, True)
+
+
+def random_adapter(model, folder, **settings):
+    torch.manual_seed(0)
+    adapted = peft.get_peft_model(model, peft.LoraConfig(init_lora_weights=False, **settings))
+    adapted.save_pretrained(folder)
+    return adapted.eval()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("module", ["lm_head", "embed_tokens", "q_proj"])
+def test_gemma_2_is_refused_if_an_adapter_unties_its_output_layer(rmtui, tmp_path, module):
+    base = write_checkpoint(tmp_path / "base", FAMILIES["gemma2"])
+    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    random_adapter(model, tmp_path / "adapter", target_modules=[module])
+    outcome = rmtui("export", tmp_path / "adapter", "--out", tmp_path / "m")
+    refused = module != "q_proj"
+    assert (outcome.code, "one tensor for both" in outcome.err) == (2 * refused, refused)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_gemma_2_classifier_keeps_its_adapted_embeddings(rmtui, sql, write_rows, tmp_path):
+    base = write_checkpoint(tmp_path / "base", FAMILIES["gemma2"], classifier=True)
+    auto = transformers.AutoModelForSequenceClassification
+    model = auto.from_pretrained(base, attn_implementation="eager")
+    adapted = random_adapter(
+        model, tmp_path / "adapter", task_type="SEQ_CLS", target_modules=["embed_tokens"]
+    )
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(base)
+    ids = [torch.tensor([chat_ids(tokenizer, PROMPT + answer)]) for answer in ANSWERS]
+    assert (
+        rmtui("export", tmp_path / "adapter", "--out", tmp_path / "m", "--quant", "f32").code == 0
+    )
+    command = "run", write_rows([ROW]), "--model", tmp_path / "m"
+    assert [rmtui(*command).code, rmtui(*command, "--as", "judge").code] == [0, 2]
+    found = [row["score"] for row in sql("SELECT score FROM scores ORDER BY position")]
+    assert found == pytest.approx([adapted(each).logits.item() for each in ids], abs=0.01)
 
 
 @pytest.fixture
