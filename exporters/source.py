@@ -13,7 +13,15 @@ from rmtui.errors import FetchError, InputError
 from rmtui.exporters.checkpoint import read_json
 from rmtui.exporters.options import ExportOptions
 
-_WANTED = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "value_head.bin"]
+_WANTED = [
+    "*.json",
+    "*.safetensors",
+    "*.jinja",
+    "*.txt",
+    "*.model",
+    "value_head.bin",
+    "adapter_model.bin",
+]
 _SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)[/\\]snapshots[/\\](\w+)")
 
 
@@ -36,8 +44,12 @@ def locate(source: str) -> Path:
     return _download(source)
 
 
+def holds_adapter(folder: Path) -> bool:
+    return (folder / "adapter_config.json").is_file()
+
+
 def is_adapter(folder: Path) -> bool:
-    return (folder / "adapter_config.json").is_file() and not _has_weights(folder)
+    return holds_adapter(folder) and not _has_weights(folder)
 
 
 def _has_weights(folder: Path) -> bool:
@@ -48,13 +60,25 @@ def _has_weights(folder: Path) -> bool:
 def find_source(source: str, options: ExportOptions) -> tuple[str, Path, ExportOptions]:
     """The model's name and place. An adapter's folder stands for its base, with that adapter."""
     path = locate(source)
-    if not is_adapter(path):
+    if is_adapter(path):
+        options, (source, path) = replace(options, adapter=path), _base(source, path, options)
+    if not holds_adapter(path):
         return source, path, options
+    # transformers applies an adapter that lies beside the weights.
+    if options.adapter and options.adapter.resolve() != path.resolve():
+        raise InputError(
+            f"{path} holds an adapter beside its weights, and only one can be merged. Merge that "
+            "one with PEFT's `merge_and_unload` first, or move its adapter_* files away."
+        )
+    return source, path, replace(options, adapter=path)
+
+
+def _base(source: str, path: Path, options: ExportOptions) -> tuple[str, Path]:
     remedy = f"Give its base model as SOURCE, with --adapter {source}."
     if options.adapter:
         raise InputError(f"{source} is an adapter too, and only one can be merged. {remedy}")
     try:
-        return *find_base(path, fetch=True), replace(options, adapter=path)
+        return find_base(path, fetch=True)
     except InputError as error:
         raise InputError(f"{error} {remedy}") from error
 
@@ -128,7 +152,7 @@ def _download(name: str, revision: str | None = None) -> Path:
     try:
         folder = Path(fetch(allow_patterns=_WANTED, ignore_patterns=["*/*"]))
         if not any(folder.glob("*model*.safetensors")):
-            fetch(allow_patterns=["pytorch_model*.bin", "adapter_model.bin"])
+            fetch(allow_patterns=["pytorch_model*.bin"])
     except Exception as error:  # the hub's, the HTTP client's or the disk's
         reason = str(error).strip().partition("\n")[0]
         raise FetchError(

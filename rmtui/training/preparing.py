@@ -7,7 +7,7 @@ from pathlib import Path
 from rmtui import FROZEN
 from rmtui.bundle import MANIFEST, Bundle
 from rmtui.errors import InputError
-from rmtui.exporters.source import is_adapter, locate_offline
+from rmtui.exporters.source import holds_adapter, locate_offline
 
 
 def require_extra(command: str, *others: str) -> None:
@@ -28,16 +28,17 @@ def go_offline() -> None:
 def offline_checkpoint(source: str) -> Path:
     """The folder of a checkpoint that is on this machine. Nothing is fetched."""
     given = Path(source).expanduser()
-    if folder := locate_offline(source):
+    folder = locate_offline(source)
+    if folder and not holds_adapter(folder):
         return folder.resolve()
     if (given / MANIFEST).is_file():
         raise InputError(
             f"{source} is a bundle, and gradients need the checkpoint that it was exported from. "
             f"Give {Bundle.open(given).manifest.source} in its place."
         )
-    if is_adapter(given):
+    if holds_adapter(folder or given):
         raise InputError(
-            f"{source} is a LoRA adapter. Give its base model, or merge the two with PEFT's "
+            f"{source} holds a LoRA adapter. Give its base model, or merge the two with PEFT's "
             "`merge_and_unload` and give the result."
         )
     raise InputError(

@@ -14,7 +14,7 @@ import msgspec
 from rmtui.bundle import REFERENCE, Bundle
 from rmtui.errors import InputError
 from rmtui.exporters.checkpoint import read_json
-from rmtui.exporters.source import find_base, is_adapter, locate_offline
+from rmtui.exporters.source import find_base, holds_adapter, is_adapter, locate_offline
 from rmtui.files import write_whole
 from rmtui.items import Item, digest
 from rmtui.scorers.spec import Setup
@@ -66,6 +66,8 @@ def find_origin(bundle: Bundle, moved: Moved, template: str | None) -> Origin:
             "its folder as --source. Or run the same `rmtui verify` where the checkpoint is and "
             "copy the bundle from there: it then holds the scores."
         )
+    if not moved.adapter and holds_adapter(checkpoint):  # which transformers would apply
+        moved = Moved(moved.source, moved.head, checkpoint)
     parts = {}
     for part, given in (("head", moved.head), ("adapter", moved.adapter)):
         if path := given or bundle.manifest.inputs.get(part):

@@ -1,7 +1,10 @@
 """The source checkpoint in transformers, in float32 on the CPU."""
 
 import hashlib
-from collections.abc import Sequence
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 
 from rmtui.errors import InputError
 from rmtui.exporters.checkpoint import Checkpoint
+from rmtui.exporters.source import holds_adapter
 from rmtui.verification.reference import Origin
 from rmtui.verification.source_inputs import Inputs
 from rmtui.verification.source_weights import apply_adapter, unused_tensors
@@ -49,9 +53,8 @@ class SourceModel:
     """`whole` loads a classifier with its own pooling, as an ONNX bundle holds it."""
 
     def __init__(self, origin: Origin, *, whole: bool = False) -> None:
-        self._model, self.leftovers = load_checkpoint(
-            origin.checkpoint, whole=whole, dtype=torch.float32
-        )
+        with _without_adapter(origin.checkpoint) as base:
+            self._model, self.leftovers = load_checkpoint(base, whole=whole, dtype=torch.float32)
         self.vision = sees_images(self._model.config) and not whole
         self.image_token: int | None = getattr(self._model.config, "image_token_id", None)
         if origin.adapter:
@@ -77,6 +80,22 @@ class SourceModel:
         if self.is_decoder:
             self.config.get_text_config().pad_token_id = padding
         return list(self._model(**inputs.tensors).logits[0].tolist())
+
+
+@contextmanager
+def _without_adapter(folder: Path) -> Iterator[Path]:
+    """transformers applies one beside the weights only if PEFT is installed, and drops its head."""
+    if not holds_adapter(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        for path in folder.iterdir():
+            if path.is_file() and not path.name.startswith("adapter_"):
+                try:
+                    Path(scratch, path.name).symlink_to(path.resolve())
+                except OSError:  # Windows allows links only to some users
+                    shutil.copyfile(path, Path(scratch, path.name))
+        yield Path(scratch)
 
 
 def _unwrapping(folder: Path) -> dict[str, Any]:

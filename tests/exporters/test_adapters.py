@@ -118,6 +118,28 @@ def test_a_gemma_2_classifier_keeps_its_adapted_embeddings(rmtui, sql, write_row
     assert found == pytest.approx([adapted(each).logits.item() for each in ids], abs=0.01)
 
 
+@pytest.mark.usefixtures("learners")
+def test_an_adapter_beside_full_weights_is_applied(rmtui, sql, write_rows, tmp_path):
+    source = tmp_path / "source"
+    model, tokenizer = tiny_llama(source, transformers.LlamaForSequenceClassification, num_labels=1)
+    ids = [torch.tensor([chat_ids(tokenizer, PROMPT + answer)]) for answer in ANSWERS]
+    alone = [model(each).logits.item() for each in ids]
+    random_adapter(model, source, task_type="SEQ_CLS")
+    loaded = transformers.AutoModelForSequenceClassification.from_pretrained(source)
+    expected = [loaded(each).logits.item() for each in ids]
+    assert expected != pytest.approx(alone, abs=0.1)
+    outcome = rmtui("export", source, "--out", tmp_path / "m", "--quant", "f32")
+    assert "The adapter was merged" in outcome.err
+    assert rmtui("run", write_rows([ROW]), "--model", tmp_path / "m").code == 0
+    found = [row["score"] for row in sql("SELECT score FROM scores ORDER BY position")]
+    assert found == pytest.approx(expected, abs=0.01)
+    moved = source.rename(tmp_path / "moved")
+    assert rmtui("verify", tmp_path / "m", "--source", moved, "--limit", 2).code == 0
+    second = shutil.copytree(moved, tmp_path / "second")
+    outcome = rmtui("export", moved, "--adapter", second, "--out", tmp_path / "both")
+    assert (outcome.code, "only one can be merged" in outcome.err) == (2, True)
+
+
 @pytest.fixture
 def base_of(project, tmp_path, monkeypatch):
     """Finds the base of an adapter that names it so. The hub's cache holds lab/tiny."""
