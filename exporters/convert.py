@@ -18,11 +18,13 @@ from rmtui.exporters.tokenizer_check import check_tokenizer, llama_cpp_notes
 from rmtui.exporters.tokenizer_file import write_tokenizer
 from rmtui.exporters.trainers import trained_reading
 from rmtui.exporters.vocabulary import token_ids, vocabulary_metadata
+from rmtui.exporters.weight_files import check_weights
 
 
 def convert_checkpoint(
     checkpoint: Checkpoint, folder: Path, options: ExportOptions, progress: Progress
 ) -> tuple[Manifest, Original | None]:
+    check_weights(checkpoint, options)
     if options.adapter:
         merge_adapter(checkpoint, options.adapter)
     conversion = families.convert(checkpoint)

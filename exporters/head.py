@@ -10,7 +10,7 @@ import numpy as np
 
 from rmtui.bundle import HEAD
 from rmtui.errors import InputError
-from rmtui.exporters.checkpoint import Checkpoint, open_weights
+from rmtui.exporters.checkpoint import Checkpoint, class_has_head, open_weights
 from rmtui.exporters.gated_head import GATE, GatedHead, gated_head, is_gate
 from rmtui.exporters.head_graph import Layer, write_head_graph
 from rmtui.exporters.options import ExportOptions
@@ -64,6 +64,13 @@ def take_head(
         return head_from_file(file, options, width, tokens, config)
     if own:
         return _assemble(own, checkpoint.folder, options, width, tokens, config)
+    classes = config.get("architectures") or ()
+    bare = [name for name in classes if re.fullmatch(r"\w+(?<!Head)Model", name)]
+    if bare and not class_has_head(bare[0]) and not checkpoint.overlay:
+        raise InputError(
+            f"{checkpoint.folder} was saved as a bare {bare[0]}, with neither an output layer nor "
+            "a reward head. Give the head's file as --head, or export the whole model."
+        )
     if checkpoint.promises_head or options.reward_token or options.head_activation:
         raise InputError(
             f"{checkpoint.overlay or checkpoint.folder} should hold a reward head, but has no "

@@ -21,6 +21,7 @@ _WANTED = [
     "*.model",
     "value_head.bin",
     "adapter_model.bin",
+    "*.pt",
 ]
 _SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)[/\\]snapshots[/\\](\w+)")
 
@@ -150,7 +151,7 @@ def _download(name: str, revision: str | None = None) -> Path:
     constants.HF_HUB_DISABLE_TELEMETRY = True
     fetch = partial(snapshot_download, name, revision=revision)
     try:
-        folder = Path(fetch(allow_patterns=_WANTED, ignore_patterns=["*/*"]))
+        folder = Path(fetch(allow_patterns=_WANTED, ignore_patterns=["*/*", "*optim*.pt"]))
         if not any(folder.glob("*model*.safetensors")):
             fetch(allow_patterns=["pytorch_model*.bin"])
     except Exception as error:  # the hub's, the HTTP client's or the disk's

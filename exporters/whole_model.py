@@ -19,6 +19,7 @@ from rmtui.exporters.progress import Progress
 from rmtui.exporters.quantise import Original
 from rmtui.exporters.staging import scratch_for
 from rmtui.exporters.trainers import trained_reading
+from rmtui.exporters.weight_files import check_weights
 from rmtui.kernels.onnx_session import runtime
 from rmtui.kernels.worker import isolated
 
@@ -49,6 +50,7 @@ def export_whole_model(
         )
     if "vision_config" in checkpoint.config:
         raise InputError("optimum exports no vision-language reward model. Use --to gguf.")
+    check_weights(checkpoint, options)
     if not (find_spec("optimum") and find_spec("torch")):
         raise InputError(_INSTALL)
     progress("Tracing with optimum", 0, 1)

@@ -269,6 +269,23 @@ def test_a_doubtful_head_is_refused(source, refusal, change, message):
     assert message in refusal()
 
 
+def test_weight_files_that_would_go_unused_are_refused(source, refusal, scores):
+    model, tokenizer = tiny_llama(source)
+    head = nn.Linear(64, 1)
+    for name in ("regression_layer.pt", "gating_layer.pt", "optimizer.pt", "training_args.bin"):
+        torch.save(head.state_dict(), source / name)
+    assert "leave out: gating_layer.pt, regression_layer.pt." in refusal()
+    given = "--head", source / "regression_layer.pt"
+    assert "leave out: gating_layer.pt." in refusal(*given)
+    (source / "gating_layer.pt").unlink()
+    assert scores(*given) == expected(model, tokenizer, head)
+
+
+def test_a_bare_backbone_is_no_judge(source, refusal):
+    tiny_llama(source, transformers.LlamaModel, tie_word_embeddings=True)
+    assert "a bare LlamaModel" in refusal()
+
+
 def test_a_pickle_is_never_run(source, refusal, tmp_path):
     class MakesFolder:
         def __reduce__(self):
