@@ -13,9 +13,29 @@ _EXPLAINED = re.compile(
     r"|value_head\.(safetensors|bin)|openvino_.*"
     r"|.*(optim|sched|scaler|sampler|dataloader|rng_state|random_state|training_args).*"
 )
+# What bitsandbytes, GPTQ, AWQ, FP8 and compressed-tensors keep beside a rounded matrix.
+_QUANTISED = re.compile(r"\.(absmax|quant_state\.\w+|SCB|qweight|weight_scale\w*|weight_packed)$")
 
 
 def check_weights(checkpoint: Checkpoint, options: ExportOptions) -> None:
+    _check_unquantised(checkpoint, options)
+    _check_all_used(checkpoint, options)
+
+
+def _check_unquantised(checkpoint: Checkpoint, options: ExportOptions) -> None:
+    if not any(map(_QUANTISED.search, checkpoint.tensors)):
+        return
+    method = (checkpoint.config.get("quantization_config") or {}).get("quant_method")
+    adapter = f", with --adapter {options.adapter}" if options.adapter else ""
+    raise InputError(
+        f"{checkpoint.folder} is already quantised{f' with {method}' if method else ''}, and "
+        "export reads only float16, bfloat16 and float32. Give the model that it was quantised "
+        f"from as SOURCE{adapter}. To keep the rounded values, give a copy saved after "
+        "transformers' `dequantize` instead."
+    )
+
+
+def _check_all_used(checkpoint: Checkpoint, options: ExportOptions) -> None:
     used = {path.resolve() for path in (*checkpoint.sources, options.head) if path}
     for folder in filter(None, (checkpoint.folder, options.adapter)):
         unused = sorted(

@@ -239,6 +239,24 @@ def test_adapter_is_merged_and_keeps_its_head(source, scores, refusal, tmp_path,
     assert scores("--adapter", adapter) == expected(model, tokenizer, head, at=-2)
 
 
+def test_a_base_saved_in_4_bits_is_named_as_the_cause(source, refusal, tmp_path):
+    tiny_llama(source)
+    module = "model.layers.0.self_attn.q_proj"
+    packed = {
+        f"{module}.weight": torch.zeros(64 * 64 // 2, 1, dtype=torch.uint8),
+        f"{module}.weight.absmax": torch.ones(64),
+    }
+    change_weights(source, lambda weights: weights | packed)
+    change_config(source, quantization_config={"quant_method": "bitsandbytes"})
+    lora = {
+        f"{module}.lora_A.weight": torch.ones(4, 64),
+        f"{module}.lora_B.weight": torch.ones(64, 4),
+    }
+    message = refusal("--adapter", adapter := save_adapter(tmp_path / "adapter", lora))
+    assert "already quantised with bitsandbytes" in message
+    assert f"--adapter {adapter}" in message
+
+
 def test_adapter_of_another_model(source, refusal, tmp_path):
     tiny_llama(source)
     module = "model.layers.9.self_attn.q_proj"
