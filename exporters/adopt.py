@@ -57,7 +57,7 @@ def adopt_gguf(
     vision, notes = None, []
     if options.projector:
         tower, tower_parameters = read_gguf(options.projector)
-        vision = _vision(tower)
+        vision = _vision(tower, options)
         notes = _notes(vision, tower)
         parameters += tower_parameters
         shutil.copyfile(options.projector, folder / PROJECTOR)
@@ -108,12 +108,18 @@ def _quant(metadata: Mapping[str, Any]) -> str:
     return name.removeprefix("MOSTLY_").removeprefix("ALL_").lower()
 
 
-def _vision(tower: Mapping[str, Any]) -> dict[str, Any]:
+def _vision(tower: Mapping[str, Any], options: ExportOptions) -> dict[str, Any]:
     kind = tower.get("clip.projector_type") or tower.get("clip.vision.projector_type")
     for family in families():
         if kind and getattr(family, "PROJECTOR_TYPE", None) == kind:
             return dict(family.vision_from_projector(tower))
-    return {"layout": NATIVE}
+    if not options.llama_cpp_images:
+        raise InputError(
+            f"rmtui does not know how the processor of a {kind} projector prepares images, and "
+            "llama.cpp's own way gives other scores for some families. Leave out --projector to "
+            "score text alone. Or add --llama-cpp-images, and check the bundle with `rmtui verify`."
+        )
+    return {"layout": NATIVE, "asked_for": True}
 
 
 def _notes(vision: Mapping[str, Any], tower: Mapping[str, Any]) -> list[str]:
@@ -122,8 +128,6 @@ def _notes(vision: Mapping[str, Any], tower: Mapping[str, Any]) -> list[str]:
             f"The projector states no image budget, so {vision['min_pixels']:,} to "
             f"{vision['max_pixels']:,} pixels are assumed. To shrink images, use --image-size."
         ]
-    if vision["layout"] == NATIVE:
-        return ["llama.cpp prepares this model's images, which may differ from its processor."]
     return []
 
 

@@ -21,6 +21,8 @@ class ExportOptions:
     recipe: Path | None = None
     """Kept in the bundle, as the default of its runs."""
     projector: Path | None = None
+    llama_cpp_images: bool = False
+    """Accepts a projector of a family for which rmtui has no layout."""
     chat_template: Path | None = None
     bos: BosPolicy = "template"
     overwrite: bool = False

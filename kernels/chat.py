@@ -18,7 +18,7 @@ from rmtui.bundle import TEMPLATE, BosPolicy, Bundle
 from rmtui.errors import InputError
 from rmtui.kernels.devices import helper_count
 from rmtui.kernels.endings import Ending
-from rmtui.kernels.layouts import layout_for
+from rmtui.kernels.layouts import layout_for, unasked_native
 from rmtui.kernels.omissions import Fields, omissions
 from rmtui.kernels.requests import Picture, Tile, Unit, count_tokens, tiles_in
 from rmtui.kernels.seams import MARKS, SEAM, STEP_END, with_separators
@@ -107,6 +107,7 @@ class Chat:
         if self._bos == "add" and not self._bos_text:
             raise InputError(f'{bundle.folder} has no BOS token to add. Use bos = "template".')
         self._image_size, self._layout = image_size, layout_for(manifest.vision, image_size)
+        self._refusal = unasked_native(manifest.vision)
         if self._layout:
             self._template.check_takes_parts(self._variables)
         self._arrange_natively = lru_cache(maxsize=64)(arrange) if arrange else None
@@ -186,6 +187,8 @@ class Chat:
         ]
 
     def _arrange(self, picture: Picture) -> Sequence[str | Unit]:
+        if self._refusal:
+            raise InputError(self._refusal)
         if self._layout is None:
             assert self._arrange_natively is not None
             return self._arrange_natively(self._shrunk(picture))

@@ -49,3 +49,14 @@ def layout_for(vision: Mapping[str, Any] | None, image_size: int | None) -> Imag
             "Upgrade rmtui, or export the model again with --force."
         ) from error
     return layout
+
+
+def unasked_native(vision: Mapping[str, Any] | None) -> str:
+    """The refusal of images, for an older bundle that leaves them to llama.cpp unasked."""
+    if vision is None or vision["layout"] != NATIVE or vision.get("asked_for"):
+        return ""
+    return (
+        "llama.cpp would prepare this model's images in its own way, which for some families gives "
+        "other scores than the checkpoint's processor. Add --no-images, or accept that way by "
+        "repeating the model's `rmtui export` with --llama-cpp-images --force."
+    )

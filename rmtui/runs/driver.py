@@ -100,7 +100,8 @@ class Driver:
         keys = {key for entry in entries for key in entry.image_keys}
         if keys and about.refuses_images:
             raise InputError(
-                f"{data} has images, and {about.model} cannot see any. Use a vision model, "
+                about.why_no_images
+                or f"{data} has images, and {about.model} cannot see any. Use a vision model, "
                 "or add --no-images to give it the text alone."
             )
         missing = [(path, entry.row) for entry in entries for path in entry.missing_images]

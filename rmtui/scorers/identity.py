@@ -8,6 +8,7 @@ from rmtui.bundle import RECIPE, Bundle
 from rmtui.data.recipes.recipe import PARSER_KEYS
 from rmtui.events import Note
 from rmtui.kernels.devices import ROUNDED, Device
+from rmtui.kernels.layouts import unasked_native
 from rmtui.scorers.margin_error import error_model
 from rmtui.scorers.protocol import About
 from rmtui.scorers.spec import Setup
@@ -72,6 +73,7 @@ def describe(setup: Setup, device: Device, device_note: str, engine: str) -> Abo
     settings: RunSettings = {"scorer": stated, "facts": facts}
     if training := _training(setup):
         settings["training"] = training
+    refusal = unasked_native(manifest.vision)
     return About(
         model=manifest.name,
         kind=recipe.kind,
@@ -80,7 +82,8 @@ def describe(setup: Setup, device: Device, device_note: str, engine: str) -> Abo
         settings=settings,
         notes=[Note(device_note), *(Note(text, warning=True) for text in _warnings(setup))],
         needs_images=manifest.vision is not None and not spec.no_images,
-        refuses_images=manifest.vision is None and not spec.no_images,
+        refuses_images=(manifest.vision is None or bool(refusal)) and not spec.no_images,
+        why_no_images=refusal,
         reusable=spec.reuse,
         asked_arithmetic=spec.arithmetic if manifest.engine == "gguf" else None,
         columns=recipe.columns,

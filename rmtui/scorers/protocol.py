@@ -22,6 +22,8 @@ class About:
     needs_images: bool = False
     """It opens the items' images."""
     refuses_images: bool = False
+    why_no_images: str = ""
+    """The refusal, if the model has a vision tower all the same."""
     reusable: bool = False
     """Results of other runs with this identity may stand in for its own."""
     asked_arithmetic: str | None = None

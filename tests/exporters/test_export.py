@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -63,8 +64,8 @@ def test_an_adopted_gguf_scores_as_its_source(rmtui, tiny_bundle, tmp_path, scor
     assert scores(tmp_path / "m", "--image-size", size) == scores(tiny_bundle, "--image-size", size)
 
 
-def test_a_projector_without_a_layout_is_prepared_by_mtmd(
-    monkeypatch, tiny_checkpoint, tmp_path, scores, sql
+def test_a_projector_without_a_layout_is_prepared_by_mtmd_only_if_asked(
+    monkeypatch, tiny_checkpoint, tmp_path, scores, sql, rmtui, write_rows
 ):
     # mtmd's markers for this family include a token for a blank line.
     vocabulary = shutil.copytree(tiny_checkpoint, tmp_path / "source") / "tokenizer.json"
@@ -75,11 +76,19 @@ def test_a_projector_without_a_layout_is_prepared_by_mtmd(
     vocabulary.write_text(json.dumps(tokenizer))
     own = export(tmp_path / "source", tmp_path / "own")
     monkeypatch.setattr(adopt, "families", list)
-    options = ExportOptions(projector=own.path("projector.gguf"))
-    bundle = export(own.path("model.gguf"), tmp_path / "m", options)
-    assert "may differ" in bundle.manifest.notes[0]
+    files = own.path("model.gguf"), "--projector", own.path("projector.gguf")
+    refused = rmtui("export", *files, "--out", tmp_path / "m")
+    assert (refused.code, "--llama-cpp-images" in refused.err) == (2, True)
+    assert rmtui("export", *files, "--out", tmp_path / "m", "--llama-cpp-images").code == 0
+    bundle = Bundle.open(tmp_path / "m")
     assert scores(bundle.folder) == pytest.approx(scores(bundle.folder, "--no-reuse"), abs=0.01)
     assert all(row["image_tokens"] >= 16 for row in sql("FROM inputs"))
+
+    replace(bundle.manifest, vision={"layout": "native"}).save(bundle.folder)  # an older export
+    command = "run", write_rows(ROWS), "--model", bundle.folder
+    refused = rmtui(*command)
+    assert (refused.code, "--llama-cpp-images" in refused.err) == (2, True)
+    assert rmtui(*command, "--no-images").code == 0
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])

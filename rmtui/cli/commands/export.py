@@ -26,6 +26,11 @@ from rmtui.errors import InputError
 @shared("--adapter")
 @shared("--recipe", help="The recipe to calibrate for. A FILE stays in the bundle as its default.")
 @click.option("--projector", type=FILE, help="The vision projector (mmproj) of a GGUF source.")
+@click.option(
+    "--llama-cpp-images",
+    is_flag=True,
+    help="Let llama.cpp prepare the images of a --projector whose family rmtui does not know.",
+)
 @shared("--chat-template")
 @click.option(
     "--bos",
