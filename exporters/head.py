@@ -10,11 +10,12 @@ import numpy as np
 
 from rmtui.bundle import HEAD
 from rmtui.errors import InputError
-from rmtui.exporters.checkpoint import Checkpoint, open_weights
+from rmtui.exporters.checkpoint import Checkpoint, class_has_head, open_weights
 from rmtui.exporters.gated_head import GATE, GatedHead, gated_head, is_gate
 from rmtui.exporters.head_graph import Layer, write_head_graph
 from rmtui.exporters.options import ExportOptions
 from rmtui.exporters.tensors import Tensor
+from rmtui.exporters.trainers import trained_config
 
 _NAMES = ("score", "v_head", "value_head", "reward_head", "rm_head", "summary", "regression_layer")
 _FILES = ("value_head.safetensors", "value_head.bin")
@@ -27,6 +28,11 @@ class Head:
     outputs: Sequence[str]
     suffix: str
 
+    @property
+    def may_be_a_classifiers(self) -> bool:
+        """The `score` of a sequence classifier is one layer without a bias."""
+        return len(self.layers) == 1 and not self.layers[0].bias.any()
+
     def write(self, folder: Path) -> dict[str, Any]:
         """Returns what the manifest says about the head."""
         write_head_graph(folder / HEAD, self.layers, self.activation)
@@ -37,7 +43,7 @@ def take_head(
     checkpoint: Checkpoint, options: ExportOptions, width: int, tokens: Mapping[str, int]
 ) -> Head | GatedHead | None:
     """Call it after the backbone has taken its tensors. Any that are not a head's are an error."""
-    config = checkpoint.config
+    config = trained_config(checkpoint)
     names = {*_NAMES, config.get("value_head_prefix", "score")}
     own = {name: t for name, t in checkpoint.tensors.items() if _names_a_head(name, names)}
     if unexplained := sorted(checkpoint.tensors.keys() - own.keys()):
@@ -58,6 +64,13 @@ def take_head(
         return head_from_file(file, options, width, tokens, config)
     if own:
         return _assemble(own, checkpoint.folder, options, width, tokens, config)
+    classes = config.get("architectures") or ()
+    bare = [name for name in classes if re.fullmatch(r"\w+(?<!Head)Model", name)]
+    if bare and not class_has_head(bare[0]) and not checkpoint.overlay:
+        raise InputError(
+            f"{checkpoint.folder} was saved as a bare {bare[0]}, with neither an output layer nor "
+            "a reward head. Give the head's file as --head, or export the whole model."
+        )
     if checkpoint.promises_head or options.reward_token or options.head_activation:
         raise InputError(
             f"{checkpoint.overlay or checkpoint.folder} should hold a reward head, but has no "

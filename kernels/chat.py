@@ -17,7 +17,8 @@ from PIL.Image import Image, Resampling
 from rmtui.bundle import TEMPLATE, TOOL_CALLS, BosPolicy, Bundle
 from rmtui.errors import InputError
 from rmtui.kernels.devices import helper_count
-from rmtui.kernels.layouts import layout_for
+from rmtui.kernels.endings import Ending
+from rmtui.kernels.layouts import layout_for, unasked_native
 from rmtui.kernels.omissions import Fields, omissions
 from rmtui.kernels.requests import Picture, Tile, Unit, count_tokens, tiles_in
 from rmtui.kernels.seams import MARKS, SEAM, STEP_END, with_separators
@@ -89,7 +90,9 @@ class Chat:
         variables: Mapping[str, Any] | None = None,
         template: str | None = None,
         separator: str = "",
+        ending: Ending | None = None,
     ) -> None:
+        self._ending = ending or Ending()
         manifest, self._separator = bundle.manifest, separator
         if not (template or bundle.has(TEMPLATE)):
             raise InputError(
@@ -104,6 +107,7 @@ class Chat:
         if self._bos == "add" and not self._bos_text:
             raise InputError(f'{bundle.folder} has no BOS token to add. Use bos = "template".')
         self._image_size, self._layout = image_size, layout_for(manifest.vision, image_size)
+        self._refusal = unasked_native(manifest.vision)
         if self._layout:
             self._template.check_takes_parts(self._variables)
         self._arrange_natively = lru_cache(maxsize=64)(arrange) if arrange else None
@@ -145,7 +149,7 @@ class Chat:
             steps = sum(part == STEP_END for turn in turns for part in turn.parts)
             text = with_separators(text, self._separator, steps)
         pictures = [part for turn in turns for part in turn.parts if isinstance(part, Picture)]
-        first, *rest = (text + end).split(self._placeholder)
+        first, *rest = (self._ending.closed(text) + end).split(self._placeholder)
         if len(rest) != len(pictures):
             raise InputError(
                 f"The chat template shows {len(rest)} of the item's {len(pictures)} images. "
@@ -188,6 +192,8 @@ class Chat:
         ]
 
     def _arrange(self, picture: Picture) -> Sequence[str | Unit]:
+        if self._refusal:
+            raise InputError(self._refusal)
         if self._layout is None:
             assert self._arrange_natively is not None
             return self._arrange_natively(self._shrunk(picture))
@@ -243,4 +249,7 @@ class Chat:
             else:
                 units.append(part)
                 shown.append(self.tokenizer.decode([part]))
-        return Prompt(tuple(units), "".join(shown), step_ends=tuple(ends))
+        text, length = "".join(shown), self._ending.length(units)
+        if unread := [unit for unit in units[length:] if isinstance(unit, int)]:
+            text = text.removesuffix(self.tokenizer.decode(unread))
+        return Prompt(tuple(units[:length]), text, step_ends=tuple(ends))

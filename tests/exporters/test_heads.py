@@ -54,12 +54,12 @@ def refusal(rmtui, source, tmp_path):
     return export
 
 
-def expected(model, tokenizer, head, before=(), after=()):
+def expected(model, tokenizer, head, before=(), after=(), at=-1):
     values = []
     for answer in ANSWERS:
         ids = chat_ids(tokenizer, [*TURNS, {"role": "assistant", "content": answer}])
         with torch.no_grad():
-            hidden = model.model(torch.tensor([[*before, *ids, *after]])).last_hidden_state[0, -1]
+            hidden = model.model(torch.tensor([[*before, *ids, *after]])).last_hidden_state[0, at]
             values.append(head(hidden).item())
     assert abs(values[0] - values[1]) > 0.02
     return pytest.approx(values, abs=0.01)
@@ -79,12 +79,11 @@ def change_config(source, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def test_sequence_classifier_is_read_at_its_last_token_though_that_is_padding(
-    source, scores, second_store
-):
+def test_a_sequence_classifier_is_read_before_its_padding(source, scores, second_store, sql):
     model, tokenizer = tiny_llama(source, CLASSIFIER, num_labels=1)
     first = scores()
-    assert first == expected(model, tokenizer, model.score)
+    assert first == expected(model, tokenizer, model.score, at=-2)
+    assert [row["text"][-1] for row in sql("FROM inputs")] == [".", "."]
     assert scores(place=second_store) == first
 
 
@@ -151,9 +150,9 @@ def test_several_outputs_are_stored_and_combined_by_the_recipe(
     recipe.write_text('kind = "head"\nabsolute = true\nweights = { help = 1, length = -0.5 }')
     weights = torch.tensor([1, 0, -0.5])
     found = scores("--recipe", recipe)
-    assert found == expected(model, tokenizer, lambda hidden: model.score(hidden) @ weights)
+    assert found == expected(model, tokenizer, lambda hidden: model.score(hidden) @ weights, at=-2)
     truth = [row["t"] for row in sql("SELECT outputs[2] AS t FROM scores ORDER BY position")]
-    assert truth == expected(model, tokenizer, lambda hidden: model.score(hidden)[1])
+    assert truth == expected(model, tokenizer, lambda hidden: model.score(hidden)[1], at=-2)
     means = rmtui("report", "latest", "--json").json["mean_scores"]
     assert means["all"] == pytest.approx(sum(found) / 2)
     data = write_rows([{"prompt": "p", "chosen": "a", "rejected": "b"}])
@@ -237,7 +236,25 @@ def test_adapter_is_merged_and_keeps_its_head(source, scores, refusal, tmp_path,
     assert "should hold a reward head" in refusal("--adapter", adapter)
     head = nn.Linear(64, 1, bias=False)
     save_adapter(adapter, lora | named("score", head), **config)
-    assert scores("--adapter", adapter) == expected(model, tokenizer, head)
+    assert scores("--adapter", adapter) == expected(model, tokenizer, head, at=-2)
+
+
+def test_a_base_saved_in_4_bits_is_named_as_the_cause(source, refusal, tmp_path):
+    tiny_llama(source)
+    module = "model.layers.0.self_attn.q_proj"
+    packed = {
+        f"{module}.weight": torch.zeros(64 * 64 // 2, 1, dtype=torch.uint8),
+        f"{module}.weight.absmax": torch.ones(64),
+    }
+    change_weights(source, lambda weights: weights | packed)
+    change_config(source, quantization_config={"quant_method": "bitsandbytes"})
+    lora = {
+        f"{module}.lora_A.weight": torch.ones(4, 64),
+        f"{module}.lora_B.weight": torch.ones(64, 4),
+    }
+    message = refusal("--adapter", adapter := save_adapter(tmp_path / "adapter", lora))
+    assert "already quantised with bitsandbytes" in message
+    assert f"--adapter {adapter}" in message
 
 
 def test_adapter_of_another_model(source, refusal, tmp_path):
@@ -268,6 +285,23 @@ def test_a_doubtful_head_is_refused(source, refusal, change, message):
     tiny_llama(source, CLASSIFIER, num_labels=1)
     change_weights(source, change)
     assert message in refusal()
+
+
+def test_weight_files_that_would_go_unused_are_refused(source, refusal, scores):
+    model, tokenizer = tiny_llama(source)
+    head = nn.Linear(64, 1)
+    for name in ("regression_layer.pt", "gating_layer.pt", "optimizer.pt", "training_args.bin"):
+        torch.save(head.state_dict(), source / name)
+    assert "leave out: gating_layer.pt, regression_layer.pt." in refusal()
+    given = "--head", source / "regression_layer.pt"
+    assert "leave out: gating_layer.pt." in refusal(*given)
+    (source / "gating_layer.pt").unlink()
+    assert scores(*given) == expected(model, tokenizer, head)
+
+
+def test_a_bare_backbone_is_no_judge(source, refusal):
+    tiny_llama(source, transformers.LlamaModel, tie_word_embeddings=True)
+    assert "a bare LlamaModel" in refusal()
 
 
 def test_a_pickle_is_never_run(source, refusal, tmp_path):
