@@ -263,6 +263,8 @@ def test_a_buffer_that_the_driver_refuses_leads_to_a_smaller_plan(
     ]
     command = ("run", write_rows(rows), "--model", bundles("llama", "f16"))
     assert rmtui(*command, "--device", "cpu", "--name", "cpu").code == 0
+    assert rmtui(*command, "--device", DEVICE, "--dry-run").code == 0  # the proof needs room
+    monkeypatch.setenv("RMTUI_GPU_LAYERS", "2")  # so the batch is large, whatever the device's pace
     monkeypatch.setenv("GGML_VK_FORCE_MAX_BUFFER_SIZE", "2500000")
     outcome = rmtui(*command, "--device", DEVICE, "--name", "gpu")
     assert (outcome.code, "Trying again with less memory" in outcome.err) == (0, True), outcome.err

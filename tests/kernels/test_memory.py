@@ -124,7 +124,7 @@ def test_a_photo_that_no_memory_holds_is_refused_with_a_size_that_fits():
         tokens >= 1024,
         place(shape, 8, Need(tokens, tokens, 1, tokens))[0].tower != "host",
     ) == (True, True)
-    assert "--image-size" in place(shape, 6, Need(7200, 7200, 4, 7000))[1]
+    assert "--image-size" in place(shape, 8, Need(11200, 11200, 4, 11000))[1]
 
 
 def test_a_run_refuses_that_photo_before_loading(tmp_path, monkeypatch):

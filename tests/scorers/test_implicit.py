@@ -127,8 +127,8 @@ def test_one_model_is_loaded_at_a_time_and_logits_stay_bounded(monkeypatch, tiny
     loaded, peak, rows = set(), [], []
 
     class Watched(language_model.LanguageModel):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
             loaded.add(self)
             peak.append(len(loaded))
 
