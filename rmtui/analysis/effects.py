@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
-from rmtui.analysis.intervals import holm, paired_difference
+from rmtui.analysis.differences import SIGNIFICANCE, accuracy_difference
+from rmtui.analysis.intervals import holm
 from rmtui.analysis.judges import Judgements, credits_by_position
 from rmtui.items import Scored
 
-ALPHA = 0.05
 REAL_LOSS = 0.05
 """A model is blind only if its loss without the image is surely smaller than this."""
 
@@ -120,9 +120,10 @@ def effects(trials: Mapping[str, Sequence[ProbeTrial | None]]) -> list[Effect]:
 def _effect(probe: Probe, attempted: Sequence[ProbeTrial | None]) -> Effect:
     trials = [trial for trial in attempted if trial]
     changes = [trial.variant - trial.control for trial in trials]
-    found = paired_difference(changes, [trial.cluster for trial in trials])
-    # Items that all stay put have no spread, yet allow a true rate of 3/n (the rule of three).
-    half = max(found.high - found.value, 3 / len(trials))
+    found = accuracy_difference(changes, [trial.cluster for trial in trials])
+    if found.clusters > 1 and not any(changes):
+        # Items that all stay put allow a true rate of 3/n (the rule of three).
+        found = replace(found, low=-3 / len(trials), high=3 / len(trials))
     return Effect(
         probe=probe.name,
         n=len(trials),
@@ -132,15 +133,15 @@ def _effect(probe: Probe, attempted: Sequence[ProbeTrial | None]) -> Effect:
         control=fmean(trial.control for trial in trials) if probe.control else None,
         variant=fmean(trial.variant for trial in trials),
         effect=found.value,
-        low=max(-1.0, found.value - half),
-        high=min(1.0, found.value + half),
+        low=max(-1.0, found.low),
+        high=min(1.0, found.high),
         flipped=fmean(change != 0 for change in changes),
         p_value=found.p_value,
     )
 
 
 def _finding(effect: Effect) -> Finding:
-    kind, real = PROBES[effect.probe].kind, effect.p_holm < ALPHA
+    kind, real = PROBES[effect.probe].kind, effect.p_holm < SIGNIFICANCE
     if kind == "image":
         if real and effect.effect < 0:
             return "uses image"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
@@ -154,7 +154,10 @@ class Difference:
 def paired_difference(
     differences: Numbers, clusters: Clusters, weights: Numbers | None = None
 ) -> Difference:
-    """The mean of at least one per-item difference, where items of a cluster are dependent."""
+    """The mean of at least one difference of scores, where items of a cluster are dependent.
+
+    Differences of credits need `differences.accuracy_difference`.
+    """
     from scipy.special import stdtr  # slow to load, and most reports compare nothing
 
     found, n = spread(differences, clusters, weights), len(differences)
@@ -164,23 +167,6 @@ def paired_difference(
         # All clusters agree exactly, which leaves a t-test nothing to divide by. A sign test works.
         p_value = 0.5 ** (found.clusters - 1) if found.mean else 1.0
     return Difference(found.mean, *found.interval, p_value, n, found.clusters)
-
-
-def accuracy_difference(
-    differences: Numbers, clusters: Clusters, weights: Numbers | None = None
-) -> Difference:
-    """`paired_difference` for credits, whose differences lie between -1 and 1.
-
-    A t interval that has no width, or that leaves this range, rests on too little variation. It
-    then also allows for clusters that differ in any way, and are rare enough to have been missed.
-    """
-    found = paired_difference(differences, clusters, weights)
-    value, low, high = found.value, found.low, found.high
-    if found.clusters < 2 or (low >= -1 and high <= 1 and high - low > 1e-9):
-        return found
-    missed = 1 - 0.025 ** (1 / found.clusters)
-    low, high = min(low, value - missed * (1 + value)), max(high, value + missed * (1 - value))
-    return replace(found, low=min(value, max(-1.0, low)), high=max(value, min(1.0, high)))
 
 
 def clear_sign(differences: Numbers, clusters: Clusters, weights: Numbers | None = None) -> int:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rmtui.analysis.intervals import FEW_CLUSTERS, Difference, accuracy_difference, holm
+from rmtui.analysis.differences import accuracy_difference
+from rmtui.analysis.intervals import FEW_CLUSTERS, Difference, holm
 from rmtui.analysis.rules import plain
 from rmtui.analysis.rules.registry import rules_named
 from rmtui.analysis.rules.terms import Case, Rules

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from rmtui.analysis.differences import SIGNIFICANCE
 from rmtui.analysis.intervals import Difference
 from rmtui.pages.model import Page, Plot, Section, Table
 from rmtui.pages.wording import p_value, points, share
@@ -13,7 +14,6 @@ from rmtui.reports.sections import bars, interval
 from rmtui.runs.caveats import Outcome, rows_left_out
 from rmtui.store.runs import Run
 
-SIGNIFICANCE = 0.05
 SHOWN_REGRESSIONS = 10
 
 

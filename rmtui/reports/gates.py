@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
+from rmtui.analysis.differences import SIGNIFICANCE
 from rmtui.analysis.intervals import Difference
 from rmtui.errors import GateError
 from rmtui.pages.wording import counted, points
-from rmtui.reports.comparison import SIGNIFICANCE, Comparison, Contrast, span
+from rmtui.reports.comparison import Comparison, Contrast, span
 from rmtui.store.runs import Run
 
 _ROUNDING = 1e-9
 """Keeps a mean of exactly 0.8 from failing at 0.8 because of the order of its sum."""
 _COLLAPSE = 0.5
-"""A fall of the headline is not put down to chance unless its interval rules out one this large."""
+"""So large a fall of the headline is never put down to chance."""
 
 
 def _unfinished(run: Run) -> Iterator[str]:
@@ -58,7 +59,7 @@ def _drops(contrast: Contrast, baseline: str, max_drop: float | None) -> Iterato
         fell = total.value < -_ROUNDING
         if fell and total.p_value < SIGNIFICANCE:
             yield f"{name} is worse than {baseline}: {points(total.value)} points ({span(total)})."
-        elif fell and (_too_few(total) or total.low < -_COLLAPSE):
+        elif fell and (_too_few(total) or total.value < _ROUNDING - _COLLAPSE):
             yield _undecided(name, baseline, "", total)
         for group, found in contrast.groups.items() if len(contrast.groups) > 1 else ():
             fell = found.value < -_ROUNDING

@@ -6,13 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from rmtui.analysis.intervals import (
-    Difference,
-    Estimate,
-    accuracy_difference,
-    bounded_mean,
-    proportion,
-)
+from rmtui.analysis.differences import accuracy_difference
+from rmtui.analysis.intervals import Difference, Estimate, bounded_mean, proportion
 from rmtui.analysis.jury import METHODS, Jury, Method, Verdicts, combine
 from rmtui.analysis.jury_figures import (
     Subset,
@@ -75,8 +70,8 @@ class _Marker:
     def mean(self, values: Array) -> float:
         return float(np.average(values, weights=self.weights))
 
-    def difference(self, values: Array, others: Array) -> Difference:
-        return accuracy_difference(values - others, self.clusters, self.weights)
+    def difference(self, values: Array, others: Array, best_of: int = 1) -> Difference:
+        return accuracy_difference(values - others, self.clusters, self.weights, best_of=best_of)
 
 
 def _cheapest(panel: Panel, method: Method, marker: _Marker, whole: Array) -> Cheapest:
@@ -121,7 +116,7 @@ def _figures(panel: Panel, method: Method, marker: _Marker, verdicts: Verdicts) 
     return JuryFigures(
         members,
         members[best].name,
-        marker.difference(whole, values[best]),
+        marker.difference(whole, values[best], best_of=len(members)),
         shared_errors([member.name for member in members], credits),
         float(np.mean(np.max(credits, axis=0) < 1)),
         _cheapest(panel, method, marker, whole),

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rmtui.analysis.intervals import Estimate, bounded_mean, clear_sign, numbered, proportion
+from rmtui.analysis.differences import clear_lead
+from rmtui.analysis.intervals import Estimate, bounded_mean, numbered, proportion
 from rmtui.analysis.rules import plain
 from rmtui.analysis.rules.steps import step_cases
 from rmtui.analysis.rules.terms import Case, Rules, cases_of
@@ -214,7 +215,7 @@ class Marks:
             return None
         weights = self.headline_weights[inside]
         best = max((each[inside] for each in self.by_length), key=weights.dot)
-        return clear_sign(self.credit[inside] - best, self.cluster[inside], weights)
+        return clear_lead(self.credit[inside] - best, self.cluster[inside], weights)
 
     @cached_property
     def groups(self) -> dict[str, Group]:

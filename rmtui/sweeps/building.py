@@ -6,12 +6,12 @@ from itertools import groupby
 
 import numpy as np
 
+from rmtui.analysis.differences import SIGNIFICANCE
 from rmtui.analysis.halves import halves
 from rmtui.analysis.intervals import FEW_CLUSTERS, Estimate, holm
 from rmtui.errors import InputError, StoreBusyError
 from rmtui.reports.building import build_report
 from rmtui.reports.comparing import comparison_of
-from rmtui.reports.comparison import SIGNIFICANCE
 from rmtui.reports.headlines import own_marks
 from rmtui.reports.marks import Marks
 from rmtui.runs.caveats import caveats

@@ -146,7 +146,7 @@ def test_an_unbiased_noisy_scorer_is_rarely_accused():
         assert len(report.effects) == len(PROBES)
         accused += bool(accusations(report.effects))
     print(f"Accused in {accused} of 200 seeds.")
-    assert accused <= 0.08 * 200
+    assert accused <= 0.05 * 200
 
 
 def test_few_items_cannot_prove_blindness(store):

@@ -33,9 +33,16 @@ def test_a_leaderboard_with_paired_differences(add, rmtui):
     assert ranking == [("new", 0.925), ("old", 0.75), ("bad", 0)]
     change = found["differences"][0]
     assert (change["run"], change["difference"], change["improved"]) == ("new", 0.175, 10)
-    assert change["p_value"] == pytest.approx(stats.ttest_rel(new, old).pvalue)
+    assert change["p_value"] == pytest.approx(stats.binomtest(10, 13).pvalue)
     assert [item["prompt"] for item in change["regressed"]] == ["q0", "q1", "q2"]
     assert "+17.5 points" in rmtui("compare", "old", "new").out
+
+
+def test_four_items_are_no_finding(add, rmtui):
+    add("old", rows([1] * 6 + [0] * 6))
+    add("new", rows([1] * 10 + [0] * 2))
+    assert "p 0.125), no clear difference" in rmtui("compare", "old", "new").out
+    assert rmtui("report", "old", "--baseline", "new").code == 0
 
 
 def test_items_are_matched_by_content(add, rmtui):
@@ -58,7 +65,7 @@ def test_the_best_of_many_subsets_is_no_finding(add, rmtui):
         return f"s{n // 20:02}"
 
     add("old", rows([1] * 200 + [0] * 200, subset))
-    add("new", rows([0] * 5 + [1] * 195 + ([1] + [0] * 19) * 5 + [0] * 100, subset))
+    add("new", rows([0] * 7 + [1] * 193 + ([1] + [0] * 19) * 7 + [0] * 60, subset))
     group = rmtui("compare", "old", "new", "--json").json["differences"][0]["groups"]["s00"]
     assert group["p_value"] < 0.05 < group["p_adjusted"]
     assert rmtui("compare", "new", "--baseline", "old").code == 0

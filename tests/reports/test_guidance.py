@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rmtui.analysis.intervals import clear_sign, paired_difference
+from rmtui.analysis.differences import accuracy_difference, clear_lead
 
 ODD = """-it's "$HOME" `x`; *"""
 
@@ -65,9 +65,9 @@ def test_a_weak_subset_is_named(rmtui, write_rows):
 @pytest.mark.parametrize("differences", [[1] * 5, [1] * 6, [1, 1, 1, 0], [-1] * 5 + [0], [0] * 9])
 def test_clearly_means_what_compare_means(differences):
     clusters = list(range(len(differences)))
-    tested = paired_difference(differences, clusters)
+    tested = accuracy_difference(differences, clusters)
     expected = (1 if tested.value > 0 else -1) if tested.p_value < 0.05 else 0
-    assert clear_sign(differences, clusters) == expected
+    assert clear_lead(differences, clusters) == expected
 
 
 @pytest.mark.parametrize("name", ["it's", ODD])

@@ -58,7 +58,7 @@ def test_a_baseline_with_failed_items_hides_no_fall(rmtui, write_rows):
 @pytest.mark.fault(15)
 @pytest.mark.parametrize(
     ("new", "interval"),
-    [([0] * 8, [-1, -0.2612]), ([0] * 7 + [1], [-1, -0.1823]), ([1] * 8, [-0.3694, 0.3694])],
+    [([0] * 8, [-1, -0.2612]), ([0] * 7 + [1], [-1, -0.2285]), ([1] * 8, [-0.3694, 0.3694])],
 )
 def test_few_items_give_a_wide_interval_within_the_range(rmtui, old_and_new, new, interval):
     """Clopper and Pearson's bound for 0 of 8 is 0.3694."""
