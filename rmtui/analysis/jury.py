@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -89,8 +89,8 @@ def _mean(values: Floats) -> Floats:
     return divide(np.nansum(np.sort(values), axis=1), np.sum(~np.isnan(values), axis=1))
 
 
-def _standardising(scores: Floats) -> Callable[[Floats], Floats]:
-    """Takes each member's mean off its scores, and divides by its standard deviation.
+def _scales(scores: Floats) -> tuple[Floats, Floats]:
+    """Each member's mean, and one over its standard deviation.
 
     Repeated gradings by one judge differ in spread by chance alone. Dividing each by its own would
     let that chance decide between responses with equal totals, so they share their mean spread.
@@ -101,8 +101,26 @@ def _standardising(scores: Floats) -> Callable[[Floats], Floats]:
     while waiting.any():
         alike = waiting & (spreads <= _ALIKE * spreads[waiting].min())
         spreads[alike], waiting = spreads[alike].mean(), waiting & ~alike
-    means, factors = known.mean(axis=0).filled(0), divide(1, spreads, 0)
-    return lambda own: (own - means) * factors
+    return known.mean(axis=0).filled(0), divide(1, spreads, 0)
+
+
+def _untied(ballots: Ballots, totals: Floats, factors: Floats) -> Floats:
+    """Parts the equal `totals` of responses that the members do tell apart, by the least amount.
+
+    Beside a mean of 0.5, scores of 1e-14 and 1e-16 are lost, but their own difference is not.
+    `factors` has a line for each line of the ballots, and says what a member's score weighs.
+    """
+    found, sizes = totals.copy(), np.diff(ballots.starts)
+    for size in np.unique(sizes):
+        lines = ballots.starts[:-1][sizes == size, None] + np.arange(size)
+        lines = lines[np.any(np.diff(np.sort(totals[lines])) == 0, axis=1)]
+        scores, own = ballots.scores[lines], totals[lines]
+        least = np.spacing(np.maximum(1, np.abs(own)))
+        for rival in range(size):
+            gaps = np.nan_to_num((scores - scores[:, [rival]]) * factors[lines])
+            ahead = gaps.sum(axis=-1) > np.abs(gaps).sum(axis=-1) / 10**_DECIMALS
+            found[lines] += least * (ahead & (own == own[:, [rival]]))
+    return found
 
 
 def _votes(ballots: Ballots, ranked: bool) -> Floats:
@@ -128,10 +146,10 @@ def _fitted(data: Preferences) -> Floats:
         value, gradient = loss((data.states @ weights).astype(np.float32), data)
         return value + penalty * weights @ weights / 2, gradient @ data.states + penalty * weights
 
-    found: Floats = minimize(
-        objective, np.zeros(data.states.shape[1]), method="L-BFGS-B", jac=True
-    ).x
-    return found
+    start = np.zeros(data.states.shape[1])
+    found: Floats = minimize(objective, start, method="L-BFGS-B", jac=True).x
+    # Where every gap is tiny, the search ends at once, and the prior is the only curvature.
+    return found if found.any() else -objective(start)[1] / penalty
 
 
 def _folds(data: Preferences, method: Method) -> Indices:
@@ -200,7 +218,10 @@ class Jury:
 
     def __init__(self, ballots: Ballots, method: Method) -> None:
         self._ballots, self._method = ballots, method
-        self._standardised = _standardising(ballots.scores)
+        self._means, self._factors = _scales(ballots.scores)
+
+    def _standardised(self, scores: Floats) -> Floats:
+        return (scores - self._means) * self._factors
 
     def _features(self, ballots: Ballots) -> Floats:
         """For steps, the last is a constant, whose weight moves the threshold."""
@@ -227,18 +248,26 @@ class Jury:
         """Of each member's standardised scores, averaged over the folds."""
         return self._learnt[1].mean(axis=0).tolist() if self._method.by == "weights" else None
 
-    def _weighted(self, ballots: Ballots) -> Floats:
+    def _line_weights(self, ballots: Ballots) -> Floats:
         fold_of, weights = self._learnt
         folds = np.repeat([fold_of[row.row] for row in ballots.rows], np.diff(ballots.starts))
-        scores = np.sum(self._features(ballots) * weights[folds], axis=1)
+        return weights[folds]
+
+    def _weighted(self, ballots: Ballots) -> Floats:
+        scores = np.sum(self._features(ballots) * self._line_weights(ballots), axis=1)
         return np.where(np.isnan(ballots.scores).all(axis=1), np.nan, scores)
 
     def _of_responses(self, ballots: Ballots) -> Floats:
-        if self._method.by == "weights":
-            return self._weighted(ballots)
         if self._method.by == "votes":
-            return _mean(_votes(ballots, self._method.ranked))
-        return _mean(self._standardised(ballots.scores))
+            return _mean(_votes(ballots, self._method.ranked)).round(_DECIMALS)
+        if self._method.by == "weights":
+            totals, weights = self._weighted(ballots), self._line_weights(ballots)
+        else:
+            totals, weights = (
+                _mean(self._standardised(ballots.scores)),
+                np.ones_like(ballots.scores),
+            )
+        return _untied(ballots, totals.round(_DECIMALS), weights * self._factors)
 
     def _of_steps(self, ballots: Ballots) -> Floats:
         """A probability again, so that the threshold keeps its meaning."""
@@ -254,8 +283,9 @@ class Jury:
     def decide(self, ballots: Ballots) -> Verdicts:
         if self._method.by == "mean":
             return ballots.by_item(_mean(ballots.scores))
-        scores = self._of_steps(ballots) if ballots.labels else self._of_responses(ballots)
-        return ballots.by_item(scores.round(_DECIMALS))
+        if ballots.labels:
+            return ballots.by_item(self._of_steps(ballots).round(_DECIMALS))
+        return ballots.by_item(self._of_responses(ballots))
 
 
 def combine(ballots: Ballots, method: Method) -> Verdicts:
