@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmtui.analysis.intervals import mean_of
+from rmtui.analysis.intervals import gap_interval, numbered, proportion
 from rmtui.items import Item, Judgement, text_of
 
 NONE_FOUND = "none"
@@ -97,9 +97,7 @@ def causes(
         if bad is None or good is None or min(counts) < 2:
             found.append(Cause(tag, *counts, bad, good))
             continue
-        pull = np.where(wrong, (tagged - bad) / wrong.mean(), (good - tagged) / (~wrong).mean())
-        excess = mean_of(bad - good + pull, [clusters[row] for row in rows])
-        low = None if excess.low is None else max(-1.0, excess.low)
-        high = None if excess.high is None else min(1.0, excess.high)
-        found.append(Cause(tag, *counts, bad, good, bad - good, low, high))
+        groups = numbered([clusters[row] for row in rows])
+        shares = (proportion(tagged[side], groups[side]) for side in (wrong, ~wrong))
+        found.append(Cause(tag, *counts, bad, good, bad - good, *gap_interval(*shares)))
     return found

@@ -103,6 +103,14 @@ def proportion(credits: Numbers, clusters: Clusters, weights: Numbers | None = N
     return Estimate(value, low, high, n, found.clusters)
 
 
+def gap_interval(ours: Estimate, theirs: Estimate) -> tuple[float, float]:
+    """Newcombe's, for one `proportion` less another of other items. It holds up at 0% and 100%."""
+    gap = ours.value - theirs.value
+    below = math.hypot(ours.value - ours.low, theirs.high - theirs.value)
+    above = math.hypot(ours.high - ours.value, theirs.value - theirs.low)
+    return gap - below, gap + above
+
+
 def bounded_mean(values: Numbers, clusters: Clusters, weights: Numbers) -> Estimate:
     """For a figure between 0 and 1 whose items hold many observations each, such as steps. Where
     Student's interval has no width or leaves that range, it is a proportion's."""

@@ -1,10 +1,9 @@
 """Is the set also hard for a model that took no part in building it?"""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from rmtui.analysis.intervals import FEW_CLUSTERS, Estimate, proportion
+from rmtui.analysis.intervals import FEW_CLUSTERS, Estimate, gap_interval, proportion
 from rmtui.analysis.rules.plain import plain_credit
 from rmtui.curation.answers import answers_of
 from rmtui.errors import InputError
@@ -35,14 +34,8 @@ class OutsiderCheck:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Newcombe's, from the two clustered Wilson intervals, so it holds up at 0% and 100%.
-
-        It takes the two as independent. Pairs that are in both only make it too wide.
-        """
-        ours, theirs = self.curated, self.sample
-        below = math.hypot(ours.value - ours.low, theirs.high - theirs.value)
-        above = math.hypot(ours.high - ours.value, theirs.value - theirs.low)
-        return self.difference - below, self.difference + above
+        """It takes the two as independent. Pairs that are in both only make it too wide."""
+        return gap_interval(self.curated, self.sample)
 
     @property
     def verdict(self) -> str:

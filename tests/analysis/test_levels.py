@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rmtui.analysis.causes import causes
 from rmtui.analysis.differences import accuracy_difference, clear_lead
 from rmtui.analysis.effects import ProbeTrial, effects
 from rmtui.analysis.intervals import holm
@@ -142,3 +143,28 @@ def test_clusters_change_sides_as_wholes():
     assert (
         found.p_value >= stats.permutation_test([totals], np.sum, permutation_type="samples").pvalue
     )
+
+
+def excess(tagged, wrong, clusters):
+    checks = {row: {"verbosity": bool(holds)} for row, holds in enumerate(tagged)}
+    return causes(checks, set(np.flatnonzero(wrong).tolist()), dict(enumerate(clusters)))[0]
+
+
+def cause_coverage(items, clustered, draws=DRAWS):
+    """For a tag that has nothing to do with the errors."""
+    found = [
+        excess(tagged, wrong, clusters.tolist())
+        for clusters, (tagged, wrong) in simulated(items, clustered, [0.4, 0.2], draws)
+    ]
+    return np.mean([own.low <= 0 <= own.high for own in found if own.low is not None])
+
+
+@designs
+def test_a_cause_that_plays_no_part_is_rarely_blamed(items, clustered):
+    assert cause_coverage(items, clustered) >= 0.93
+
+
+@pytest.mark.parametrize("tagged", [[1, 1] + [1] * 4 + [0] * 6, [0, 0] + [1] * 10])
+def test_two_errors_prove_no_cause(tagged):
+    found = excess(tagged, [1, 1] + [0] * 10, range(12))
+    assert -1 <= found.low < 0 < found.high <= 1
