@@ -26,6 +26,8 @@ class Entry:
     """The paths of those that could not be opened."""
     n_responses: int = 0
     has_preference: bool = True
+    own_cluster: str | None = None
+    """That of an item with images."""
 
     @classmethod
     def of(cls, item: Item) -> Entry:
@@ -33,11 +35,12 @@ class Entry:
         missing = tuple(image.path for image in item.images if image.hash is None) if keys else ()
         labelled, count = bool(item.n_chosen or item.gold), len(item.responses)
         prefers = item.has_preference
-        return cls(item.row, item.subset, item.prompt_hash, keys, labelled, missing, count, prefers)
+        prompt, own = item.prompt_hash, item.cluster if keys else None
+        return cls(item.row, item.subset, prompt, keys, labelled, missing, count, prefers, own)
 
     @property
     def cluster(self) -> str:
-        return self.image_keys[0] if self.image_keys else self.prompt_hash
+        return self.own_cluster or self.prompt_hash
 
 
 class Dataset:

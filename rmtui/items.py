@@ -278,9 +278,18 @@ class Item:
 
     @property
     def cluster(self) -> str:
-        """Items of one cluster are not independent: they share an image, or else a prompt."""
-        if images := self.images:
-            return images[0].key
+        """Items of one cluster are not independent: they share a prompt's image, or else a prompt.
+
+        An image in a response is that response's own, and ties the item to no other.
+        """
+        asked = self.prompt
+        if self.asks_in_responses:
+            asked += tuple(
+                m for own in self.responses for m in messages_of(own) if m.role == "user"
+            )
+        for part in (part for message in asked for part in message.content):
+            if isinstance(part, Image):
+                return part.key
         return self.hash if self.asks_in_responses else self.prompt_hash
 
     @property

@@ -1,6 +1,7 @@
 """What a trained head or model has seen, and how much of a run that covers."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from rmtui.items import Item, Scored, digest
@@ -17,7 +18,8 @@ def _marks(keys: Iterable[str]) -> str:
 
 def seen(items: Sequence[Item]) -> dict[str, str]:
     """Hashes of the items, and of their images or else their prompts. No content is kept."""
-    sources = (key for i in items for key in [image.key for image in i.images] or [i.prompt_hash])
+    keys = (key for i in items for key in [image.key for image in i.images] or [i.prompt_hash])
+    sources = chain(keys, (item.cluster for item in items if item.images))
     return {"seen_items": _marks(item.hash for item in items), "seen_sources": _marks(sources)}
 
 

@@ -14,7 +14,10 @@ def stopped_run(seed, accuracy, precision, images=300):
     chances = draw.beta(4 * accuracy, 4 * (1 - accuracy), images) ** (sizes / sizes.mean())
     clusters = np.repeat(np.arange(images), sizes)
     credits = dict(enumerate((draw.random(len(clusters)) < chances[clusters]).astype(float)))
-    entries = [Entry(row, "all", "", (str(image),)) for row, image in enumerate(clusters)]
+    entries = [
+        Entry(row, "all", "", (str(image),), own_cluster=str(image))
+        for row, image in enumerate(clusters)
+    ]
     stop = EarlyStop(entries, precision, seed, credits)
     list(stop.batches())
     return stop.stopped, np.mean(list(credits.values()))
