@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 
 from rmtui.analysis.criteria import grades_of, weighted
 from rmtui.data.recipes.recipe import Recipe
@@ -61,25 +60,44 @@ def interpret(raw: Judgement, recipe: Recipe, given: str = "") -> Judgement:
 
 
 def tally(judgements: Sequence[Judgement], count: int) -> tuple[Status, tuple[float, ...] | None]:
-    """Each of the `count` responses' mean over the readable answers that it was shown in."""
+    """Each of the `count` responses' mean over the answers that it was shown in.
+
+    Only all orders together cancel a taste for one place. So an order keeps its weight when some
+    of its votes are unreadable, and if all are, the same responses' other orders earn nothing.
+    """
     if judgements and judgements[0].criterion is not None:
         if grades := grades_of(judgements, count):
             return "ok", weighted(grades)
         return _lost({j.status for j in judgements if j.grade is None}), None
-    marks: dict[int, list[float]] = defaultdict(list)
+    orders: dict[tuple[int, ...], list[list[float] | None]] = defaultdict(list)
     for judgement in judgements:
-        for place, position in enumerate(judgement.shown):
-            if judgement.grade is not None:
-                marks[position].append(judgement.grade)
-            elif judgement.logprobs is not None:
-                marks[position].append(log_odds(judgement.logprobs, place))
-            elif judgement.status == "tie":
-                marks[position].append(1 / len(judgement.shown))
-            elif judgement.verdict is not None:
-                marks[position].append(float(judgement.verdict == position))
-    if len(marks) == count:
-        return "ok", tuple(fmean(marks[position]) for position in range(count))
-    return _lost({j.status for j in judgements if not marks.keys() >= set(j.shown)}), None
+        orders[judgement.shown].append(_marks(judgement))
+    unread = {frozenset(shown) for shown, answers in orders.items() if not any(answers)}
+    totals: dict[int, list[float]] = defaultdict(list)
+    asked: dict[int, int] = defaultdict(int)
+    for shown, answers in orders.items():
+        if frozenset(shown) not in unread:
+            for position, *marks in zip(shown, *filter(None, answers), strict=True):
+                totals[position].append(math.fsum(marks) * len(answers) / len(marks))
+                asked[position] += len(answers)
+    if len(totals) == count:
+        return "ok", tuple(math.fsum(totals[n]) / asked[n] for n in range(count))
+    lacking = (j for j in judgements if not totals.keys() >= set(j.shown))
+    return _lost({j.status for j in lacking if not any(orders[j.shown])}), None
+
+
+def _marks(judgement: Judgement) -> list[float] | None:
+    """What each response that was shown earns. None if the answer is unreadable."""
+    shown = judgement.shown
+    if judgement.grade is not None:
+        return [judgement.grade] * len(shown)
+    if judgement.logprobs is not None:
+        return [log_odds(judgement.logprobs, place) for place in range(len(shown))]
+    if judgement.status == "tie":
+        return [1 / len(shown)] * len(shown)
+    if judgement.verdict is not None:
+        return [float(judgement.verdict == position) for position in shown]
+    return None
 
 
 def _lost(statuses: set[str]) -> Status:

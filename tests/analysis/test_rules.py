@@ -56,7 +56,7 @@ def test_every_format_names_rules_that_exist():
 @pytest.mark.parametrize(
     ("rules", "tie", "unreadable", "split", "half_readable"),
     [
-        ("plain", 0.5, 0, 0.5, 1),
+        ("plain", 0.5, 0, 0.5, 0),
         ("rewardbench", 0, 0.5, 0.5, 0.75),
         ("rewardbench2", 0.5, 0.5, 0.5, 0.75),
         ("vl-rewardbench", 0, None, 0.5, None),
