@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from rmtui.store.loading import STATUSES, StoredRun, collector_paused
 from rmtui.store.runs import Run, find_runs
 
 _PROMPT_CHARACTERS = 200
+_UNANSWERED = ("failed", "too_long")
+"""These say nothing of the model's judgement. An unreadable answer does."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,19 @@ class _Side:
     marks: Marks
     unscored: int
     exposure: Exposure | None
+    cases: Sequence[Case]
+    """Beside the marks, unless the rules are the plain ones."""
+    answered: Array
+    """Beside the marks: the item neither failed nor was too long."""
+
+    def only(self, kept: Array) -> "_Side":
+        if kept.all():
+            return self
+        if self.cases:  # the rules' weights and figures depend on which items there are
+            marks = Marks.of(self.marks.rules, list(compress(self.cases, kept)))
+        else:
+            marks = replace(self.marks, credit=np.where(kept, self.marks.credit, np.nan))
+        return replace(self, marks=marks)
 
 
 def _aligned(case: Case, model: Case) -> Case:
@@ -65,15 +81,18 @@ def _sides(
     for stored, own in zip(loaded, (each[labelled] for each in places), strict=True):
         columns = stored.columns
         marks = replace(common, row=columns.row[own], credit=columns.credit[own])
+        cases = list[Case]()
         if rules is not plain.RULES:
             by_row = {case.row.row: case for case in load_cases(stored, rules)}
             if not by_row.keys() >= set(marks.row.tolist()):
                 raise unmarkable(stored.run, rules)
             cases = [by_row[row] for row in marks.row.tolist()]
             models = models or cases
-            marks = Marks.of(rules, list(map(_aligned, cases, models)))
+            cases = list(map(_aligned, cases, models))
+            marks = Marks.of(rules, cases)
         unscored = int(np.sum(columns.status[own] != STATUSES.index("ok")))
-        sides.append(_Side(stored, marks, unscored, exposure_of(stored, rules)))
+        answered = ~np.isin(columns.status[own], list(map(STATUSES.index, _UNANSWERED)))
+        sides.append(_Side(stored, marks, unscored, exposure_of(stored, rules), cases, answered))
     return sides, shared
 
 
@@ -127,6 +146,8 @@ def _contrast(before: _Side, after: _Side, matched: Sequence[int]) -> Contrast:
         worsened=int(np.sum(changes.credit < 0)),
         missing=int(np.sum(~np.isin(first.row[~np.isnan(first.credit)], matched))),
         quantised=quantised,
+        lost=int(np.sum(before.answered & ~after.answered)),
+        gained=int(np.sum(after.answered & ~before.answered)),
     )
 
 
@@ -203,23 +224,30 @@ def comparison_of(
     *,
     listed: bool = False,
     rows: Sequence[int] | None = None,
+    whole: bool = False,
 ) -> Comparison:
-    """With `rows`, only on those of the first run."""
+    """With `rows`, only on those of the first run. A difference is over the items that both runs
+    answered, unless it is to be that of the `whole` headlines."""
     own = {run.rules for run in runs}
     chosen = rules_named(rules or (own.pop() if len(own) == 1 else "plain"))
     with store.read() as connection:
         sides, shared = _sides(connection, runs, chosen, rows)
         first, *others = sides
         standings = [_standing(side.stored.run, side.marks, side.stored.work) for side in sides]
-        regressed = [_regressed(first, side) if listed else [] for side in others]
+        pairs = [
+            (first.only(kept), side.only(kept))
+            for side in others
+            for kept in [(first.answered & side.answered) | whole]
+        ]
+        regressed = [_regressed(*pair) if listed else [] for pair in pairs]
     return Comparison(
         rules=chosen.name,
         n=len(first.marks.row),
         baseline=runs[0].name,
         standings=sorted(standings, key=lambda s: 1.0 if s.headline is None else -s.headline),
         contrasts=[
-            replace(_contrast(first, side, matched), regressed=items)
-            for side, matched, items in zip(others, shared.matched, regressed, strict=True)
+            replace(_contrast(*pair, matched), regressed=items)
+            for pair, matched, items in zip(pairs, shared.matched, regressed, strict=True)
         ],
         warnings=list(_warnings(sides, shared)),
     )

@@ -51,7 +51,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Contrast:
-    """A run minus the baseline, on the items that the rules count in both."""
+    """A run minus the baseline, on the items that both answered and the rules count in both."""
 
     run: str
     headline: Difference | None
@@ -66,6 +66,10 @@ class Contrast:
     """Items of the baseline that this run lacks, or labels differently."""
     quantised: Collection[str | None] = ()
     """The groups whose difference quantisation could explain. None stands for the headline."""
+    lost: int = 0
+    """Items that the baseline answered, and that failed or were too long in this run."""
+    gained: int = 0
+    """The reverse."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,8 @@ def _contrast_json(contrast: Contrast) -> dict[str, Any]:
         "improved": contrast.improved,
         "regressed": [asdict(change) for change in contrast.regressed],
         "missing": contrast.missing,
+        "lost": contrast.lost,
+        "gained": contrast.gained,
     }
 
 
@@ -196,15 +202,26 @@ def _finding(value: float, p: float, quantisation: bool) -> str:
     return "better" if value > 0 else "worse"
 
 
+def coverage(contrast: Contrast) -> list[str]:
+    """A sentence on the items that only one of the two runs answered, if there are any."""
+    if not (contrast.lost or contrast.gained):
+        return []
+    return [
+        f"Items that failed or were too long are left out: {contrast.lost:,} in {contrast.run} "
+        f"alone, and {contrast.gained:,} in the other run alone."
+    ]
+
+
 def contrast_section(contrast: Contrast, baseline: str) -> Section:
     title, total = f"{contrast.run} against {baseline}", contrast.headline
     if total is None:
-        return Section(title, ["The rules count no item in both runs."])
+        return Section(title, ["The rules count no item in both runs.", *coverage(contrast)])
     finding = _finding(total.value, total.p_value, None in contrast.quantised)
     words = [
         f"Headline: {points(total.value)} points ({span(total)}, p {p_value(total.p_value)}), "
         f"{finding}. Of {total.n:,} items, {contrast.improved:,} "
-        f"improved and {contrast.worsened:,} regressed."
+        f"improved and {contrast.worsened:,} regressed.",
+        *coverage(contrast),
     ]
     tables = []
     if len(contrast.groups) > 1:

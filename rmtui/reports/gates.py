@@ -43,6 +43,15 @@ def _undecided(name: str, baseline: str, place: str, found: Difference) -> str:
     )
 
 
+def _coverage(contrast: Contrast, comparison: Comparison, max_drop: float | None) -> Iterator[str]:
+    if contrast.lost / comparison.n > (max_drop or 0) + _ROUNDING:
+        yield (
+            f"{contrast.run} has no scores for {counted(contrast.lost, 'item')} that "
+            f"{comparison.baseline} answered, because they failed or were too long. Score them, or "
+            "give a --max-drop that allows for their share."
+        )
+
+
 def _drops(contrast: Contrast, baseline: str, max_drop: float | None) -> Iterator[str]:
     name, total = contrast.run, contrast.headline
     if contrast.missing:
@@ -76,10 +85,11 @@ def regressions(comparison: Comparison, max_drop: float | None = None) -> Iterat
         yield from _unfinished(run)
         if run.name == comparison.baseline and run.status == "failed" and not run.is_imported:
             yield (
-                f"Items of the baseline {run.name} failed. They count as wrong, which could hide "
+                f"Items of the baseline {run.name} failed. They are not compared, which could hide "
                 "a fall. Repeat its command to try them again."
             )
     for contrast in comparison.contrasts:
+        yield from _coverage(contrast, comparison, max_drop)
         yield from _drops(contrast, comparison.baseline, max_drop)
 
 

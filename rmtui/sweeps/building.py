@@ -40,12 +40,12 @@ def _headlines(store: Store, runs: Sequence[Run], rows: Sequence[int]) -> dict[s
 def _ranks(
     store: Store, figures: Sequence[tuple[Run, Estimate]], rows: Sequence[int] | None = None
 ) -> dict[str, Rank]:
-    """By run: the best, and those that the paired test of `compare` cannot tell from it."""
+    """By run: the best, and those whose headline the test of `compare` cannot tell from its."""
     if len(figures) < 2:
         return {}
     values = {run.name: figure.value for run, figure in figures}
     runs = sorted({run.name: run for run, _ in figures}.values(), key=lambda r: -values[r.name])
-    contrasts = comparison_of(store, runs, rows=rows).contrasts
+    contrasts = comparison_of(store, runs, rows=rows, whole=True).contrasts
     adjusted = holm([each.headline.p_value if each.headline else 1.0 for each in contrasts])
     close: dict[str, Rank] = {
         contrast.run: "close"

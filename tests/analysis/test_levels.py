@@ -56,7 +56,7 @@ def gate_rate(items, clustered, draws=DRAWS):
         total = groups.pop("all")
         adjusted = dict(zip(groups, holm([d.p_value for d in groups.values()]), strict=True))
         contrast = Contrast("new", total, groups, adjusted, [], 0, 0, 0)
-        comparison = SimpleNamespace(standings=[], contrasts=[contrast], baseline="old")
+        comparison = SimpleNamespace(standings=[], contrasts=[contrast], baseline="old", n=items)
         worse += any("is worse" in reason for reason in regressions(comparison))
     return worse / draws
 

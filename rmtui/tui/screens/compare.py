@@ -9,7 +9,7 @@ from textual.widgets import Static
 
 from rmtui.errors import InputError, StoreBusyError
 from rmtui.pages.styled import FAINT, one_line, plain
-from rmtui.reports.comparison import span
+from rmtui.reports.comparison import coverage, span
 from rmtui.reports.overview import contrast
 from rmtui.runs.caveats import caveats
 from rmtui.store.database import Store
@@ -51,6 +51,7 @@ def _words(store: Store, run: Run, against: Run) -> Text:
         if None in found.quantised:
             verdict, style = "Could be quantisation", "bold yellow"
     doubt = f" (95%: {span(change)}, p = {change.p_value:.2g})" if math.isfinite(change.low) else ""
+    notes = [*coverage(found), *caveats([run, against])]
     return Text.assemble(
         (f"{verdict}: {100 * change.value:+.1f} points", style),
         (doubt + "\n", FAINT),
@@ -63,7 +64,7 @@ def _words(store: Store, run: Run, against: Run) -> Text:
             f"; {found.missing:,} are absent or labelled otherwise" if found.missing else "",
             "yellow",
         ),
-        *(plain(f"\n! {caveat}", "yellow") for caveat in caveats([run, against])),
+        *(plain(f"\n! {caveat}", "yellow") for caveat in notes),
     )
 
 
