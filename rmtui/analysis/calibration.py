@@ -43,6 +43,8 @@ class Calibration:
     """Expected calibration error."""
     bins: tuple[Bin, ...]
     """Those that hold any pair."""
+    scale: float = 1.0
+    """What turned a difference of scores into log-odds."""
 
 
 def win_probability(margin: float) -> float:
@@ -78,6 +80,28 @@ def calibration_error(margin: Floats, labellings: Floats, bins: int = 10) -> Flo
     excess = weights * (confidence - margin_credit(margin * labellings))
     gaps = [np.abs(np.bincount(place, own)).sum() for own in excess]
     return divide(gaps, weights.sum(axis=1))
+
+
+def fitted_scale(rows: Sequence[Scored]) -> float | None:
+    """The positive scale with the least log loss. None if no pair has a margin.
+
+    As in Platt's method, each label is doubted a little, so a model that is always right still
+    gets a finite scale.
+    """
+    from scipy.optimize import minimize_scalar  # slow to load, and few runs need it
+
+    found = [pairs for row in rows if (pairs := margins(row))]
+    margin = np.clip([value for pairs in found for value in pairs], -1e100, 1e100)
+    if not margin.any():
+        return None
+    weight = np.array([1 / len(pairs) for pairs in found for _ in pairs])
+    unit, doubt = float(np.median(np.abs(margin[margin != 0]))), 1 / (len(found) + 2)
+
+    def loss(log_scale: float) -> float:
+        odds = math.exp(log_scale) * margin / unit
+        return float(weight @ (np.logaddexp(0, -odds) + doubt * odds))
+
+    return math.exp(minimize_scalar(loss, bounds=(-14, 7), method="bounded").x) / unit
 
 
 def calibration(rows: Sequence[Scored], bins: int = 10, scale: float = 1) -> Calibration | None:
@@ -121,4 +145,5 @@ def calibration_of(
         brier=float(weight @ (1 - probability) ** 2),
         error=float(calibration_error(margin, weight[None], bins)[0]),
         bins=tuple(filled),
+        scale=scale,
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from rmtui.analysis.calibration import calibration, calibration_of
+from rmtui.analysis.calibration import calibration, calibration_of, fitted_scale
 from rmtui.analysis.criteria import CriterionFigures, criterion_figures
 from rmtui.analysis.harnesses import treatments
 from rmtui.analysis.judges import Judgements, answer_counts, position_figures, valid_mass
@@ -47,6 +47,8 @@ def _criteria(run: Run, rows: Sequence[Scored], judgements: Judgements) -> list[
 
 def log_odds_scale(run: Run, rows: Sequence[Scored], judgements: Judgements) -> float | None:
     """What turns a difference of two scores into log-odds. None where nothing does."""
+    if run.kind == "implicit":  # the beta that it was trained with is not known
+        return fitted_scale(rows)
     recipe = recipe_of(run)
     unscaled = run.kind in ("baseline", "jury", "steps")
     if unscaled or (recipe and (recipe.generate or _is_graded(recipe))):
@@ -162,7 +164,7 @@ def build_report(
         judgements: Judgements = stored.judgements
         # Unless one of these holds, a row that has a winner adds only its credit and its margins.
         needs_all = any((harnesses, judgements, _is_absolute(run), "training" in run.settings))
-        needs_all |= run.kind == "steps"
+        needs_all |= run.kind in ("steps", "implicit")
         regraded = reviews or chosen is not plain.RULES
         rows = stored.rows if needs_all or regraded else stored.undecided_rows
         reviewed: dict[str, int] = {}

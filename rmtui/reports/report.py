@@ -125,7 +125,7 @@ class Report:
         if self.published and self.headline is not None:
             sections.append(beside_published(self.published, run.name, self.headline, self.groups))
         if self.calibration:
-            sections.append(reliability(self.calibration))
+            sections.append(reliability(self.calibration, fitted=self.run.kind == "implicit"))
         if lines := [*_answers(self), *_work(self)]:
             sections.append(Section("The model", lines))
         how = "imported" if run.is_imported else f"as {run.kind} on {run.device}"

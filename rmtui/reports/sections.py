@@ -103,12 +103,16 @@ def beside_published(
     return Section("Beside published figures", words, [Table(["model", "headline", *names], rows)])
 
 
-def reliability(found: Calibration) -> Section:
+def reliability(found: Calibration, *, fitted: bool = False) -> Section:
     words = (
         f"By Bradley-Terry, the chosen response wins with probability {share(found.probability)} "
         f"on average. Log loss {found.log_loss:.3f} (a coin: 0.693), Brier score "
         f"{found.brier:.3f}, calibration error {found.error:.3f}."
     )
+    if fitted:
+        words += (
+            f" The scores are multiplied by a beta of {found.scale:.3g}, fitted to these items."
+        )
     rows = [
         [f"{b.low:.0%} to {b.high:.0%}", f"{b.pairs:,}", share(b.confidence), share(b.accuracy)]
         for b in found.bins

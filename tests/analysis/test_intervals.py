@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rmtui.analysis.calibration import calibration, win_probability
+from rmtui.analysis.calibration import calibration, fitted_scale, win_probability
 from rmtui.analysis.intervals import Spread, holm, paired_difference, proportion
 from rmtui.items import Scored
 
@@ -113,3 +113,18 @@ def test_calibration_weighs_items_equally_and_stays_finite():
     assert math.isfinite(calibration([scored(-1e308, 1e308)]).log_loss)
     assert (win_probability(-1e6), win_probability(0), win_probability(1e6)) == (0, 0.5, 1)
     assert calibration([scored()]) is None
+
+
+def test_the_fitted_scale_is_the_beta_behind_the_labels():
+    random = np.random.default_rng(0)
+    gaps = random.normal(0, 20, 4000)
+    gaps *= np.where(random.random(4000) < 1 / (1 + np.exp(-0.1 * gaps)), 1, -1)
+    rows = [scored(gap, 0) for gap in gaps]
+    assert fitted_scale(rows) == pytest.approx(0.1, rel=0.1)
+    assert calibration(rows, scale=fitted_scale(rows)).error < 0.03 < 0.1 < calibration(rows).error
+
+
+def test_the_fitted_scale_claims_no_certainty():
+    assert win_probability(5 * fitted_scale([scored(5, 0)] * 8)) == pytest.approx(0.9, abs=1e-4)
+    assert win_probability(5 * fitted_scale([scored(0, 5)] * 8)) == pytest.approx(0.5, abs=1e-4)
+    assert fitted_scale([scored(1, 1), scored()]) is None
