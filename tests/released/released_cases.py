@@ -189,24 +189,55 @@ STORED = {
     ),
 }
 
+TESTED = "interval p_value groups/*/interval groups/*/p_value groups/*/p_adjusted"
+ANSWERED = (
+    "n clusters difference improved groups/rivers/n groups/rivers/clusters groups/rivers/difference"
+)
+
+
+def under(place, keys):
+    return [f"{place}/{key}" for key in keys.split()]
+
+
 CORRECTED = {
     # The release left a bundle's reference scores out of its size, though it deleted them too.
     "listings": ["1/out/0/bytes"],
     # The release counted a lead of one rounding error as a split won.
     "study": ["0/out/comparisons/metrics/verdict/ahead"],
-    # It gave these differences an interval that passed 100 points, or that had no width.
+    # It let one order decide where the other was unreadable, and took a beta of 1 for granted.
+    "reports": [
+        "2/out/votes/*/accuracy",
+        *under("4/out/calibration", "probability log_loss brier error bins"),
+    ],
+    "rules on written": ["0/out/votes/*/accuracy"],
+    "report options": ["0/out/votes/*/accuracy"],
+    "reparse": [
+        p for n in (0, 1, 6, 7, 10, 11, 44, 45) for p in under(f"1/out/{n}", "status score")
+    ],
+    "import": under("1/out", "run plain_accuracy counts/ties counts/unparsed"),
+    # Its t-test claimed too much from few items, and counted too-long items as wrong ones.
     "reports in Python": [
-        *(f"comparison/contrasts/1/groups/rivers/{end}" for end in ("low", "high")),
+        "written/by_votes",
+        *under("comparison/contrasts/*", "adjusted/* improved"),
+        *under("comparison/contrasts/*/headline", "low high p_value n clusters value"),
+        *under("comparison/contrasts/*/groups/*", "low high p_value"),
+        *under("comparison/contrasts/*/groups/rivers", "n clusters value"),
         *(
-            f"comparison {how}/differences/1/groups/rivers/interval"
+            place
             for how in ("written", "as JSON")
+            for place in under(f"comparison {how}/differences/*", f"{TESTED} {ANSWERED}")
         ),
     ],
     "compare": [
-        *(f"0/out/differences/{n}/groups/rivers/interval" for n in (2, 3, 5, 6)),
-        "1/out/differences/0/groups/rivers/interval",
-        "2/out/differences/0/interval",
-        *(f"2/out/differences/0/groups/{name}/interval" for name in ("hills", "rivers", "woods")),
+        *under("0/out/differences/*", f"{TESTED} {ANSWERED}"),
+        "1/exit",
+        *under("1/out/differences/*", TESTED),
+        *under("2/out/differences/0", "interval groups/*/interval"),
+    ],
+    "probe": [
+        "0/out/biases",
+        *(p for n in range(3) for p in under(f"{n}/out/probes/*", "low high p_value p_holm")),
+        *(p for n in range(3) for p in under(f"{n}/out/causes/*", "low high")),
     ],
 }
 """By case, the values that are no longer pinned. Each starts with its step's number or name."""

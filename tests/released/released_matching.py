@@ -14,13 +14,22 @@ def masked(value, keys):
     return [masked(own, keys) for own in value] if isinstance(value, list) else value
 
 
+def _unpin(value, keys):
+    key, *rest = keys
+    every = range(len(value)) if isinstance(value, list) else list(value)
+    for own in every if key == "*" else [key]:
+        if rest:
+            _unpin(value[own], rest)
+        else:
+            value[own] = ANY
+
+
 def unpinned(steps, places):
+    """In a place, `*` stands for every key or index."""
     for place in places:
-        number, *keys, last = (int(key) if key.isdecimal() else key for key in place.split("/"))
+        number, *keys = (int(key) if key.isdecimal() else key for key in place.split("/"))
         inner = steps.get(number) or next(v for k, v in steps.items() if k.startswith(f"{number} "))
-        for key in keys:
-            inner = inner[key]
-        inner[last] = ANY
+        _unpin(inner, keys)
     return steps
 
 
