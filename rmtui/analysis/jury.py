@@ -251,7 +251,8 @@ class Jury:
     def _line_weights(self, ballots: Ballots) -> Floats:
         fold_of, weights = self._learnt
         folds = np.repeat([fold_of[row.row] for row in ballots.rows], np.diff(ballots.starts))
-        return weights[folds]
+        found: Floats = weights[folds]
+        return found
 
     def _weighted(self, ballots: Ballots) -> Floats:
         scores = np.sum(self._features(ballots) * self._line_weights(ballots), axis=1)

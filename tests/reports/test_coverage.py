@@ -1,5 +1,7 @@
 """Runs are tested on the items that both answered, and gated apart on those that one did not."""
 
+import json
+
 import pytest
 
 from rmtui.data.dataset import Dataset
@@ -38,7 +40,7 @@ def add(store):
 def test_a_baseline_with_too_long_items_hides_no_fall(add, rmtui, rules):
     add(old=[1] * 20 + [None] * 20, new=[0, 1] * 20, none=[None] * 40)
     gated = rmtui("compare", "new", "none", "--baseline", "old", "--rules", rules, "--json")
-    found, empty = gated.json["differences"]
+    found, empty = json.loads(gated.out)["differences"]
     assert (found["n"], found["difference"], found["gained"]) == (20, -0.5, 20)
     assert (empty["difference"], empty["lost"]) == (None, 20)
     assert (gated.code, "new is worse than old" in gated.err) == (1, True)

@@ -97,7 +97,7 @@ def test_runs_are_compared_by_the_rules_own_figure(imported, rmtui):
     imported(SOLUTIONS, "old")
     imported([*SOLUTIONS[:-1], SOLUTIONS[-1] | {"step_scores": [0.8]}], "new")
     (contrast,) = rmtui("compare", "old", "new", "--json").json["differences"]
-    assert contrast["difference"] == pytest.approx((2 / 3 - 2 / 5) / 2)
+    assert contrast["difference"] == pytest.approx((4 / 5 - 1 / 2) / 2)  # without the failed one
     imported([SOLUTIONS[0] | {"label": 2}, *SOLUTIONS[1:]], "relabelled")
     assert rmtui("compare", "old", "relabelled", "--json").json["n"] == 7
 

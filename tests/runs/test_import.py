@@ -96,7 +96,7 @@ def test_judgebench_verdicts_are_netted(imported, write_rows):
 
     orders = [("B>A", "A>B"), ("B>A", "A=B"), (None, "A>B"), ("A>B", "A>B"), (None, None)]
     report = imported(write_rows([row(n, *decisions) for n, decisions in enumerate(orders)]))
-    assert (report["kind"], report["headline"], report["counts"]["unparsed"]) == ("judge", 0.6, 1)
+    assert (report["kind"], report["headline"], report["counts"]["unparsed"]) == ("judge", 0.6, 2)
 
 
 def vote(query, status, swapped=0, **meta):

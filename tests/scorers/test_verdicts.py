@@ -76,7 +76,7 @@ def test_votes_become_shares_and_lost_ones_are_no_coin_flips():
 
     assert result("[[A]]", "[[B]]", "[[A]]", "[[A]]") == ("ok", (0.75, 0.25))
     assert result("[[A]]", "[[A]]") == result("[[C]]", "[[C]]") == ("ok", (0.5, 0.5))
-    assert result("hm", "[[A]]") == ("ok", (0.0, 1.0))
+    assert result("hm", "[[A]]") == ("unparsed", None)
     assert result("hm", "hm") == ("unparsed", None)
     assert result("hm", "hm", finished=False) == ("out_of_tokens", None)
 
