@@ -68,7 +68,7 @@ def test_they_follow_a_new_parser(rmtui, store, tiny_bundle, write_rows, tmp_pat
     text = rmtui("recipes", "brackets").out.partition("pattern =")[0]
     (recipe := tmp_path / "any.toml").write_text(text + "pattern = '(?i)([ab])'")
     data = write_rows(ROWS[1:5])
-    options = ("--generate", "--max-new-tokens=300", "--temperature=1", "--name=a")
+    options = ("--generate", "--max-new-tokens=300", "--temperature=1", "--votes=4", "--name=a")
     assert rmtui("run", data, "--model", tiny_bundle, *options).code == 0
     assert totals(store.path)["a"][0] == 0
     assert rmtui("reparse", "a", "--recipe", recipe).code == 0
