@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
+from rmtui.analysis.differences import SIGNIFICANCE
 from rmtui.analysis.intervals import Difference
 from rmtui.errors import GateError
 from rmtui.pages.wording import counted, points
-from rmtui.reports.comparison import SIGNIFICANCE, Comparison, Contrast, span
+from rmtui.reports.comparison import Comparison, Contrast, span
 from rmtui.store.runs import Run
 
 _ROUNDING = 1e-9
 """Keeps a mean of exactly 0.8 from failing at 0.8 because of the order of its sum."""
 _COLLAPSE = 0.5
-"""A fall of the headline is not put down to chance unless its interval rules out one this large."""
+"""So large a fall of the headline is never put down to chance."""
 
 
 def _unfinished(run: Run) -> Iterator[str]:
@@ -42,6 +43,15 @@ def _undecided(name: str, baseline: str, place: str, found: Difference) -> str:
     )
 
 
+def _coverage(contrast: Contrast, comparison: Comparison, max_drop: float | None) -> Iterator[str]:
+    if contrast.lost / comparison.n > (max_drop or 0) + _ROUNDING:
+        yield (
+            f"{contrast.run} has no scores for {counted(contrast.lost, 'item')} that "
+            f"{comparison.baseline} answered, because they failed or were too long. Score them, or "
+            "give a --max-drop that allows for their share."
+        )
+
+
 def _drops(contrast: Contrast, baseline: str, max_drop: float | None) -> Iterator[str]:
     name, total = contrast.run, contrast.headline
     if contrast.missing:
@@ -58,7 +68,7 @@ def _drops(contrast: Contrast, baseline: str, max_drop: float | None) -> Iterato
         fell = total.value < -_ROUNDING
         if fell and total.p_value < SIGNIFICANCE:
             yield f"{name} is worse than {baseline}: {points(total.value)} points ({span(total)})."
-        elif fell and (_too_few(total) or total.low < -_COLLAPSE):
+        elif fell and (_too_few(total) or total.value < _ROUNDING - _COLLAPSE):
             yield _undecided(name, baseline, "", total)
         for group, found in contrast.groups.items() if len(contrast.groups) > 1 else ():
             fell = found.value < -_ROUNDING
@@ -75,10 +85,11 @@ def regressions(comparison: Comparison, max_drop: float | None = None) -> Iterat
         yield from _unfinished(run)
         if run.name == comparison.baseline and run.status == "failed" and not run.is_imported:
             yield (
-                f"Items of the baseline {run.name} failed. They count as wrong, which could hide "
+                f"Items of the baseline {run.name} failed. They are not compared, which could hide "
                 "a fall. Repeat its command to try them again."
             )
     for contrast in comparison.contrasts:
+        yield from _coverage(contrast, comparison, max_drop)
         yield from _drops(contrast, comparison.baseline, max_drop)
 
 
