@@ -46,7 +46,10 @@ class _Pauses(transformers.TrainerCallback):  # type: ignore[misc]
 
     def reward(self, completion_ids: list[list[int]], **_: Any) -> Any:
         self.told.put(completion_ids)
-        return self.answers.get()
+        rewards = self.answers.get()
+        # A measurement may have drawn meanwhile, and the trainer is about to shuffle its batch.
+        _seed(self._seed, "shuffle", completion_ids)
+        return rewards
 
     def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
         if "loss" in logs:
