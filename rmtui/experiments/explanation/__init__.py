@@ -1,0 +1,1 @@
+"""Which words and which regions of an image drive the scores of one item."""
