@@ -113,7 +113,7 @@ def pdflatex(tmp_path):
 
     def compile_(text):
         if not shutil.which("pdflatex"):
-            pytest.skip("pdflatex is not installed")
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("pdflatex is not installed")
         (tmp_path / "compiled.tex").write_text(text, "utf-8")
         command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "compiled.tex"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")

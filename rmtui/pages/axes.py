@@ -16,9 +16,8 @@ def drawable(plot: Plot) -> Plot | None:
 
     def kept(series: Series) -> Series:
         points = [point for point in series.points if _finite(point.x, point.y)]
-        return Series(
-            series.name, [p if _finite(p.low, p.high) else Point(p.x, p.y) for p in points]
-        )
+        points = [p if _finite(p.low, p.high) else Point(p.x, p.y) for p in points]
+        return replace(series, points=points)
 
     series = [kept(one) for one in plot.series]
     return replace(plot, series=series) if any(one.points for one in series) else None

@@ -4,6 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+BEST, TIED = "* ", "† "
+"""They open the cell of a column's best figure, and of one that cannot be told from it."""
+
 
 @dataclass(frozen=True)
 class Point:
@@ -19,6 +22,8 @@ class Point:
 class Series:
     name: str
     points: Sequence[Point]
+    guide: bool = False
+    """It is there to be compared with, as a baseline is, so a figure draws it more lightly."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Plot:
     """It shows nothing that its section's table does not, so the command line leaves it out."""
     reaches: Sequence[float] = ()
     """Values that the y axis includes whatever the points are, such as 1 for accuracies."""
+    main: bool = False
+    """A figure shows the plots that have this, or else the page's first."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,11 @@ class Table:
     """The row and the column of each cell to set in bold."""
     elided: Collection[int] = ()
     """The columns that a terminal cuts short, so that each row stays on one line."""
+    spans: Sequence[str] = ()
+    """For each column, the opening words of its title that its neighbours share, if any."""
+    caption: str = ""
+    label: str = ""
+    """A table that has one is meant for a paper, so LaTeX gives it alone, under its caption."""
 
 
 @dataclass(frozen=True)
