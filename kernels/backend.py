@@ -36,6 +36,7 @@ _CAPABILITIES = {
     "gguf": Capabilities("a GGUF model", hidden_states=True, activations=True),
     "onnx": Capabilities("a whole ONNX model", classifier=True, float32=True),
     "two-tower": Capabilities("a two-tower model", two_towers=True, float32=True),
+    "server": Capabilities("a server"),
 }
 
 

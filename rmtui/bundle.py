@@ -67,7 +67,7 @@ class Manifest:
     quant: str
     parameters: int
     context_length: int
-    engine: Literal["gguf", "onnx", "two-tower"] = "gguf"
+    engine: Literal["gguf", "onnx", "two-tower", "server"] = "gguf"
     files: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each file that can change a score."""
     special_tokens: dict[str, str] = field(default_factory=dict)
@@ -135,6 +135,11 @@ class Bundle:
     @classmethod
     def open(cls, folder: Path) -> Bundle:
         path = folder / MANIFEST
+        if str(folder).startswith(("http:", "https:")):
+            raise InputError(
+                "This needs a bundle, and a server can only judge or rate. "
+                "Make one with `rmtui export SOURCE --out DIR`, and give that DIR."
+            )
         if not path.is_file():
             if folder.suffix == ".gguf" or any(folder.glob("*config.json")):
                 cause = "has not been exported"

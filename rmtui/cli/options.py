@@ -236,8 +236,10 @@ _declare(
     "--model",
     required=True,
     metavar="DIR",
-    help="A bundle, or baseline:longer, baseline:shorter or baseline:random.",
+    help="A bundle; a server on this machine, such as http://127.0.0.1:8080/v1; or "
+    "baseline:longer, baseline:shorter or baseline:random.",
 )
+_declare("--served-model", metavar="NAME", help="Which model, if the server has several.")
 _declare(
     "--as",
     "kind",
@@ -290,6 +292,7 @@ MODEL_INPUT_NAMES = tuple(flag[2:].replace("-", "_") for flag in MODEL_INPUT)
 SCORER = (
     *("--model", "--as", "--reference", "--recipe", "--generate", "--votes", "--temperature"),
     *("--top-p", "--max-new-tokens", "--seed", *MODEL_INPUT, "--arithmetic", "--reduce"),
+    "--served-model",
 )
 """Their values are the arguments of `ScorerSpec`."""
 

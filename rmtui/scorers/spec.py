@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from rmtui.bundle import RECIPE, TEMPLATE, Bundle, compare_sources
+from rmtui.bundle import RECIPE, TEMPLATE, Bundle, Manifest, compare_sources
 from rmtui.data.recipes.recipe import REDUCTIONS_OF_KIND, Recipe, load_recipe
 from rmtui.errors import InputError
 from rmtui.items import Item
+from rmtui.kernels.address import is_address, loopback
 from rmtui.kernels.backend import capabilities
 from rmtui.kernels.devices import ARITHMETICS
 from rmtui.kernels.placement import MemoryCap
@@ -45,6 +47,12 @@ class ScorerSpec:
     refine: str | Sequence[str] | None = None
     """A more exact bundle of the model, and optionally one of the reference."""
     reduce: str | None = None
+    served_model: str | None = None
+    """Which of a server's models, where `model` is its address."""
+
+    @property
+    def is_served(self) -> bool:
+        return is_address(self.model)
 
     @classmethod
     def of(cls, model: str | PathLike[str] | ScorerSpec, options: Mapping[str, Any]) -> ScorerSpec:
@@ -120,6 +128,10 @@ def image_size_for(spec: ScorerSpec, bundle: Bundle, *, uses_head: bool = False)
 
 
 def resolve(spec: ScorerSpec) -> Setup:
+    if spec.is_served:
+        return _resolve_served(spec)
+    if spec.served_model:
+        raise InputError("--served-model goes with a server's address as --model. Leave it out.")
     if spec.arithmetic not in (None, *ARITHMETICS):
         raise InputError(
             f"{spec.arithmetic!r} is not an arithmetic. Give {', '.join(ARITHMETICS)}."
@@ -153,6 +165,42 @@ def resolve(spec: ScorerSpec) -> Setup:
     )
     setup = Setup(resolved, bundle, recipe, reference)
     return _with_refinement(setup, spec.refine) if spec.refine else setup
+
+
+def _resolve_served(spec: ScorerSpec) -> Setup:
+    """It opens no socket, so the bundle is a stand-in with no files, that sets no limit."""
+    address, name = loopback(spec.model), spec.served_model or spec.model.partition("#")[2]
+    bundle = Bundle(Path(address), Manifest(name, address, "", "", 0, sys.maxsize, "server"))
+    writes = spec.generate or spec.votes > 1
+    recipe = _choose_recipe(spec, bundle, writes)
+    if recipe.kind not in ("judge", "rating"):
+        raise InputError(
+            f"A server can be run --as judge or --as rating, and not --as {recipe.kind}: its chat "
+            "protocol shows too little of the model. Make a bundle with `rmtui export`."
+        )
+    recipe = _with_reduction(_with_sampling(recipe, spec, writes), spec.reduce)
+    for_bundles = {
+        "--device": spec.device != "auto",
+        "--arithmetic": spec.arithmetic,
+        "--reference": spec.reference,
+        "--refine": spec.refine,
+        "The recipe's `bos`": recipe.bos not in (None, "template"),
+        "The recipe's budget of pixels": recipe.pixel_budget,
+    }
+    for option in filter(for_bundles.get, for_bundles):
+        raise InputError(f"{option} is for a bundle, and a server cannot follow it. Leave it out.")
+    resolved = ScorerSpec(
+        model=address,
+        served_model=name or None,
+        recipe=recipe,
+        votes=spec.votes,
+        seed=spec.seed if recipe.temperature else 0,
+        image_size=None if spec.no_images else spec.image_size,
+        no_images=spec.no_images,
+        max_tokens=spec.max_tokens,
+        reuse=spec.reuse,
+    )
+    return Setup(resolved, bundle, recipe, None)
 
 
 def _with_refinement(setup: Setup, given: str | Sequence[str]) -> Setup:
