@@ -17,6 +17,7 @@ from rmtui.analysis.rules.terms import Case, Rules, cases_of
 from rmtui.data.recipes.recipe import Recipe
 from rmtui.items import Scored
 from rmtui.reports.finding import main_finding, next_step
+from rmtui.reports.grouping import group_by
 from rmtui.reports.kinds import with_own_findings
 from rmtui.reports.marks import Marks, load_cases, unmarkable
 from rmtui.reports.quantisation import quantisation_of
@@ -138,6 +139,7 @@ def build_report(
     *,
     harnesses: bool = False,
     reviews: bool = False,
+    by: str | None = None,
 ) -> Report:
     """Without `rules`, those of the benchmark that the data was recognised as."""
     run = find_run(store, name)
@@ -178,6 +180,7 @@ def build_report(
         same_input = stored.count_same_input([case.row.row for case in cases if _is_tie(case)])
         agreement, separated = annotators(stored.votes), _separation(stored)
         total, overall, groups = marks.allowing_for_stop(stored)
+        grouping = None if by is None else group_by(stored, marks, by)
         work, first_failure = stored.work, stored.first_problem("failed")
     partial = why_partial(chosen, run, run.done, marks.members)
     report = Report(
@@ -213,6 +216,7 @@ def build_report(
         criteria=_criteria(run, rows, judgements),
         annotators=agreement,
         separation=separated,
+        by=grouping,
     )
     warnings = warnings_of(report, rows, first_failure)
     report = replace(

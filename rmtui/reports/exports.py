@@ -62,10 +62,11 @@ def item_rows(store: Store, report: Report) -> Answer:
         case.row.row: (groups[place], credit, weights[place])
         for place, (case, credit) in enumerate(zip(cases, marks.credits_of(cases), strict=True))
     }
-    found = []
+    found, by = [], report.by.names_by_row() if report.by else {}
     for row in stored.rows:
         (prompt, responses), gap = texts[row.row], row.margin
         group, credit, weight = marked.get(row.row, (None, None, 0.0))
+        group = by.get(row.row, group)
         chance = win_probability(scale * gap) if scale and gap is not None else None
         chosen = _best(row, responses, range(row.n_chosen))
         rejected = _best(row, responses, range(row.n_chosen, len(responses)))
@@ -107,6 +108,7 @@ def _about(report: Report) -> dict[str, Any]:
 def _rewardbench_summary(report: Report) -> dict[str, Any]:
     """One accuracy per subset, as RewardBench's scripts write in `eval-set/`."""
     about, subsets = _about(report), report.breakdowns.get("subsets", report.groups)
+    subsets = report.by.groups if report.by else subsets
     for name in about.keys() & subsets.keys():
         raise InputError(f"This format cannot hold a subset named {name!r}. Use --format json.")
     return about | {name: group.accuracy.value for name, group in subsets.items()}
@@ -133,6 +135,8 @@ def _rewardbench_scores(store: Store, report: Report) -> dict[str, Any]:
         "subset": [item.subset for item in items],
         "results": [None if mark.group == by_formula else mark.credit for mark in marks],
     }
+    if report.by:
+        columns["group"] = list(map(report.by.names_by_row().get, (item.row for item in items)))
     if all((item.n_chosen, len(item.responses)) == (1, 2) for item in items):
         for position, side in enumerate(("chosen", "rejected")):
             columns[f"text_{side}"] = [pair[position] for pair in texts]

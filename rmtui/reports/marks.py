@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rmtui.analysis.fields import Members
 from rmtui.analysis.intervals import (
     Estimate,
     bounded_mean,
@@ -30,8 +31,6 @@ from rmtui.store.loading import RunColumns, StoredRun
 from rmtui.store.runs import Run
 
 Array = NDArray[Any]
-Members = dict[str, Array]
-"""By a group's name, its places among the marks. A place that is repeated counts that often."""
 
 
 @dataclass(frozen=True)
@@ -190,8 +189,8 @@ class Marks:
             parts={n: float(np.average(v[inside], weights=shares)) for n, v in self.parts.items()},
         )
 
-    def _divided(self, members: Members) -> dict[str, Group]:
-        groups = {name: self._scored(places, self.weight) for name, places in members.items()}
+    def divided(self, members: Members, weights: Array) -> dict[str, Group]:
+        groups = {name: self._scored(places, weights) for name, places in members.items()}
         return {name: group for name, group in groups.items() if group}
 
     @cached_property
@@ -214,11 +213,11 @@ class Marks:
 
     @cached_property
     def groups(self) -> dict[str, Group]:
-        return self._divided(self.members)
+        return self.divided(self.members, self.weight)
 
     @cached_property
     def breakdowns(self) -> dict[str, dict[str, Group]]:
-        return {kind: self._divided(members) for kind, members in self.divisions.items()}
+        return {kind: self.divided(each, self.weight) for kind, each in self.divisions.items()}
 
     def allowing_for_stop(self, stored: StoredRun) -> Totals:
         """`pooled`, `overall` and `groups`, wider where `--precision` stopped on that figure."""
@@ -246,6 +245,14 @@ class StepMarks(Marks):
         for group in self.members.values() if self.rules.headline == "macro" else [places]:
             found[group] = linearised(self.rules.figure, self.counts[group])
         return np.asarray(found[places])
+
+    def divided(self, members: Members, weights: Array) -> dict[str, Group]:
+        """Each group by its own steps' counts, whichever subsets they are from."""
+        groups = {
+            name: replace(self, members={name: places})._scored(places, weights)
+            for name, places in members.items()
+        }
+        return {name: group for name, group in groups.items() if group}
 
     def _scored(self, places: Array, weights: Array) -> Group | None:
         if not (group := self._group(places, weights)):

@@ -16,6 +16,7 @@ from rmtui.analysis.rules.registry import RULES
 from rmtui.analysis.rules.terms import Published
 from rmtui.items import Work
 from rmtui.pages.model import NextStep, Page, Section
+from rmtui.reports.grouping import Grouping
 from rmtui.reports.marks import Group, group_json
 from rmtui.reports.quantisation import Quantisation
 from rmtui.reports.steps import StepFindings
@@ -70,6 +71,7 @@ class Report:
     steps: StepFindings | None = None
     optimisation: OptimisationReport | None = None
     """The rest is then about the first policy's responses, with gold as their label."""
+    by: Grouping | None = None
     sections: Sequence[Section] = ()
 
     @property
@@ -103,6 +105,7 @@ class Report:
         doubt = self.quantisation
         overall = group_json(self.overall)
         empty = {name: group_json(None) | {"dropped": n} for name, n in self.dropped_groups.items()}
+        groups = {name: group_json(group) for name, group in self.groups.items()} | empty
         return {
             "run": self.run.name,
             "model": self.run.model,
@@ -121,7 +124,8 @@ class Report:
             "plain_accuracy": self.plain_accuracy,
             "partial": self.partial is not None,
             "stopped": self.run.settings.get("stopped"),
-            "groups": {name: group_json(group) for name, group in self.groups.items()} | empty,
+            "by": self.by.field if self.by else None,
+            "groups": self.by.as_json() if self.by else groups,
             "breakdowns": {
                 kind: {name: group_json(group) for name, group in groups.items()}
                 for kind, groups in self.breakdowns.items()

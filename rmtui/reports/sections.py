@@ -242,6 +242,7 @@ def sections_of(report: Report) -> list[Section]:
     of_model = [*_answers(report), *_work(report)]
     sections = (
         _accuracy(report),
+        report.by and report.by.section(),
         report.separation and _separation(report.separation),
         report.annotators and _annotators(report.annotators),
         _lost_answers(report),

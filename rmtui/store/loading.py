@@ -22,6 +22,17 @@ from rmtui.store.runs import Run
 
 STATUSES: tuple[str, ...] = get_args(Status)
 _ROWS = "FROM stored.graded WHERE run_id = ?"
+FIELDS = {
+    "id": f'SELECT "row", id AS value {_ROWS}',
+    "prompt": f'SELECT "row", prompt AS value {_ROWS}',
+    "image": f"""SELECT "row", path AS value FROM stored.images
+        JOIN (SELECT "row", unnest(images) AS image {_ROWS}) USING (image)""",
+    "review.error_type": """SELECT "row", error_type AS value FROM main.reviews
+        JOIN stored.graded USING (item) WHERE run_id = ?""",
+    "probe.bias_tag": """SELECT "row", tag AS value FROM main.error_tags
+        WHERE run = (SELECT name FROM stored.runs WHERE run_id = ?)""",
+}
+"""What rows can be grouped by, beside their subset and the data's other fields."""
 
 
 @dataclass(frozen=True)
@@ -178,6 +189,20 @@ class StoredRun:
             row: {name: json.loads(text) for name, text in zip(names, texts, strict=True) if text}
             for row, texts in found
         }
+
+    def other_fields(self) -> list[tuple[int, dict[str, Any]]]:
+        """Each row with all of the data's other fields."""
+        found = self._ask(f'SELECT "row", extra {_ROWS} ORDER BY "row"').fetchall()
+        return [(row, json.loads(text)) for row, text in found if text != "{}"]
+
+    def field(self, name: str) -> list[tuple[int, Any]]:
+        """Rows with their values of one of `FIELDS`."""
+        return self._ask(f"FROM ({FIELDS[name]}) WHERE value <> '' ORDER BY ALL").fetchall()
+
+    def filled_fields(self) -> list[str]:
+        """Those of `FIELDS` in which some row has a value."""
+        query = "FROM ({}) WHERE value <> '' LIMIT 1"
+        return [name for name, rows in FIELDS.items() if self._ask(query.format(rows)).fetchall()]
 
     @cached_property
     def votes(self) -> list[tuple[list[int | str], list[int]]]:

@@ -11,6 +11,7 @@ from rmtui.reports import REPORT_FORMATS
 @click.command("report")
 @click.argument("run")
 @shared("--rules")
+@click.option("--by", metavar="FIELD", help="Group by a column of the data, or by error_type.")
 @click.option("--harnesses", is_flag=True, help="Add the accuracy under each harness's tie rules.")
 @click.option("--reviews", is_flag=True, help="Use the reviewers' labels, under the plain rules.")
 @shared(*OUTPUT)
@@ -25,6 +26,7 @@ from rmtui.reports import REPORT_FORMATS
 def command(
     run: str,
     rules: str | None,
+    by: str | None,
     harnesses: bool,
     reviews: bool,
     output: str | None,
@@ -54,7 +56,7 @@ def command(
             )
         rules = "plain"
     harnesses = harnesses or output in ("html", "markdown")
-    report = build_report(store, run, rules, harnesses=harnesses, reviews=reviews)
+    report = build_report(store, run, rules, harnesses=harnesses, reviews=reviews, by=by)
     unmet = [] if fail_under is None else [*gates.under(report.run, report.headline, fail_under)]
     comparison = None
     if baseline is not None:
