@@ -98,12 +98,12 @@ class TwoTowerBackend:
     def estimate(self) -> RunEstimate:
         return by_trial(self.run(self._trial), self.counters, self._counted)
 
-    def _tokens(self, pair: Pair) -> Tokens:
-        filling = () if self._padding is None else (self._padding,) * (self._context - pair.length)
-        return Tokens(pair.ids + filling, (0,) * (pair.length + len(filling)))
+    def _tokens(self, ids: tuple[int, ...]) -> Tokens:
+        filling = () if self._padding is None else (self._padding,) * (self._context - len(ids))
+        return Tokens(ids + filling, (0,) * (len(ids) + len(filling)))
 
     def _tally(self, counters: Counters, pair: Pair, seen: set[str | Tokens]) -> None:
-        text, image = self._tokens(pair), pair.image
+        text, image = self._tokens(pair.ids), pair.image
         counters.images_requested += 1
         counters.images_encoded += image.key not in seen
         sizes: dict[str | Tokens, int] = {text: text.length, image.key: image.n_tokens}
@@ -120,7 +120,7 @@ class TwoTowerBackend:
 
     def _cosines(self, pairs: Sequence[Pair]) -> Iterator[float | Failure]:
         kept = self._kept
-        keys = [(self._tokens(pair), pair.image.key) for pair in pairs]
+        keys = [(self._tokens(pair.ids), pair.image.key) for pair in pairs]
         seen = {key for both in keys for key in both if key in kept}
         texts = [text for text, _ in keys if text not in seen]
         with self.counters.timing():
@@ -137,6 +137,13 @@ class TwoTowerBackend:
             kept.move_to_end(text_key)
             kept.move_to_end(image_key)
             yield float(kept[text_key] @ kept[image_key])
+
+    def embed(self, content: Tile | tuple[int, ...]) -> Floats:
+        """An image, or a text's token ids, by itself."""
+        if isinstance(content, Tile):
+            return self._embed(content)
+        ((_, embedding),) = self._texts.run([self._tokens(content)])
+        return _unit(np.array(embedding, np.float32))
 
     def _embed(self, image: Tile) -> Floats:
         inputs = {"pixel_values": self._preprocessing.pixel_values(image.pixels())}
