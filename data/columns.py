@@ -32,12 +32,18 @@ NOTHING = "none"
 class ColumnMapping:
     """Maps FIELD to NAME, where NAME is a column, a path such as meta.topic, or a list a,b."""
 
-    def __init__(self, options: ReadOptions, fields: Collection[str]) -> None:
+    def __init__(
+        self,
+        options: ReadOptions,
+        fields: Collection[str],
+        share: Callable[[Path, str, Callable[[Any], bool]], float | None] | None = None,
+    ) -> None:
+        """`share` answers `Record.share` for rows that are in no file."""
         self.options = options
         self.mapping = {field_key(field): name for field, name in options.columns.items()}
         self._meanings = {label_key(value): meaning for value, meaning in options.labels.items()}
         self.expected = [*fields, *(n for names in self.mapping.values() for n in names.split(","))]
-        self._share = cache(self._counted_share)
+        self._share = share or cache(self._counted_share)
         known = {field_key(field) for field in fields}.union(_OTHER_FIELDS)
         for field in self.mapping.keys() - known:
             raise InputError(

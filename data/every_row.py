@@ -5,9 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rmtui.data.columns import ColumnMapping
 from rmtui.data.dataset import Dataset
 from rmtui.data.files.record import Notes, Record
-from rmtui.data.files.table_rows import BrokenRow
+from rmtui.data.files.table_rows import BrokenRow, field_key
 from rmtui.data.files.typed_rows import is_saved_dataset
 from rmtui.data.folders import data_files
 from rmtui.data.formats import registry, unpaired
@@ -33,35 +34,23 @@ class NoItem:
     """Its format leaves such rows out."""
 
 
-class EveryRow:
+def _share_without_file(path: Path, column: str, test: object) -> float | None:
+    """A row speaks for its column, except that one response is text whatever it looks like."""
+    return 0.0 if field_key(column) in _RESPONSES else None
+
+
+class RowReader:
     """Reads what `load_dataset` does, and also rows with a response and no label.
 
     It takes one row at a time, and a row that cannot be read costs only itself.
     """
 
-    def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
-        reader = DatasetReader(paths, options, extracted_images_folder())
-        self._options, self._columns, self.notes = options, reader.columns, reader.notes
-        self.refusal: InputError | None = None
-        """Why a file's first row is in no format, which is the cause if no row can be read."""
+    def __init__(self, options: ReadOptions, columns: ColumnMapping | None = None) -> None:
+        """Without the `columns` of some files, it reads rows that are in none."""
+        self._options = options
+        self._columns = columns or ColumnMapping(options, registry.FIELDS, _share_without_file)
+        self._forced = registry.named(options.format) if options.format else None
         self._formats: dict[Path, Format | None] = {}
-        for path in paths:
-            self._formats |= self._formats_in(reader, path)
-        self.files = list(self._formats)
-
-    def _formats_in(self, reader: DatasetReader, path: Path) -> Mapping[Path, Format | None]:
-        try:
-            return reader.formats_in(path)
-        except InputError as error:
-            files = data_files(path) if path.is_dir() else [path]
-            if not files or (path.is_dir() and not isinstance(error, UnknownFormatError)):
-                raise
-            self.refusal = error
-            return dict.fromkeys(files)
-
-    def records(self, notes: Notes | None = None) -> Generator[Record, None, None]:
-        """With their values as they were saved."""
-        return self._columns.records(self.files, notes, as_saved=True)
 
     def images(self) -> ImageFiles:
         """New ones, since they remember each path."""
@@ -71,7 +60,7 @@ class EveryRow:
         if isinstance(saved.fields, BrokenRow):
             return NoItem(saved.fields.error, saved.fields.on_purpose)
         try:
-            if self._formats[saved.path] is None:  # perhaps because --column is misspelt
+            if self._formats.get(saved.path) is None:  # perhaps because --column is misspelt
                 self._columns.apply_all(saved)
             record = self._columns.apply(replace(saved, fields=saved.cleaned(saved.fields)))
             item = self._labelled_if_clear(record, images)
@@ -92,7 +81,7 @@ class EveryRow:
     def _read(self, record: Record, images: ImageFiles) -> Item | None:
         if "response" in record.stated and not stated_label(record):
             return registry.read_item(UNLABELLED, record, images)
-        format = self._formats[record.path]
+        format = self._formats.get(record.path, self._forced)
         if not (format and (self._options.format or format.recognises(record))):
             format = registry.recognise(record) or format
         try:
@@ -111,6 +100,34 @@ class EveryRow:
         raise record.error(
             None, "it has no response. Give response, responses, or chosen and rejected."
         )
+
+
+class EveryRow(RowReader):
+    """The rows of some files."""
+
+    def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
+        reader = DatasetReader(paths, options, extracted_images_folder())
+        super().__init__(options, reader.columns)
+        self.notes = reader.notes
+        self.refusal: InputError | None = None
+        """Why a file's first row is in no format, which is the cause if no row can be read."""
+        for path in paths:
+            self._formats |= self._formats_in(reader, path)
+        self.files = list(self._formats)
+
+    def _formats_in(self, reader: DatasetReader, path: Path) -> Mapping[Path, Format | None]:
+        try:
+            return reader.formats_in(path)
+        except InputError as error:
+            files = data_files(path) if path.is_dir() else [path]
+            if not files or (path.is_dir() and not isinstance(error, UnknownFormatError)):
+                raise
+            self.refusal = error
+            return dict.fromkeys(files)
+
+    def records(self, notes: Notes | None = None) -> Generator[Record, None, None]:
+        """With their values as they were saved."""
+        return self._columns.records(self.files, notes, as_saved=True)
 
 
 def load_prompts(paths: Sequence[Path], options: ReadOptions | None = None) -> Dataset:

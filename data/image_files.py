@@ -67,7 +67,7 @@ def is_address(value: object) -> bool:
     return isinstance(value, str) and bool(_URL.match(value))
 
 
-def image_columns(record: Record) -> list[str]:
+def image_columns(record: Record, files: "ImageFiles") -> list[str]:
     """The fields that hold the prompt's images: the user's, or else those with the usual names."""
     usual = ["images", "image"]
     if stated := [field for field in usual if field in record.stated]:
@@ -81,7 +81,7 @@ def image_columns(record: Record) -> list[str]:
     first = value[0] if isinstance(value, list) and value else value
     if is_address(first) or is_blank(first):
         return usual
-    named = isinstance(first, str) and os.path.isfile(record.path.parent / first.strip())
+    named = isinstance(first, str) and files.has(record.path.parent, first.strip())
     return [column] if named or looks_like_image(first) else usual
 
 
@@ -134,6 +134,9 @@ class ImageFiles:
                     field, "the base64 is damaged or cut short. Embed the image again."
                 ) from None
         return self._file(record.path.parent, value)
+
+    def has(self, folder: Path, name: str) -> bool:
+        return os.path.isfile(folder / name)
 
     def _file(self, folder: Path, name: str) -> Image:
         if (folder, name) not in self._by_name:

@@ -128,7 +128,7 @@ class Turns:
 
     def __init__(self, record: Record, files: ImageFiles) -> None:
         self._record, self._files = record, files
-        self.image_columns = image_columns(record)
+        self.image_columns = image_columns(record, files)
         self._images = files.of(record, *self.image_columns)
         self._placed = 0
         self._inline: list[Image] = []

@@ -55,6 +55,12 @@ def open_text(path: Path, encoding: str | None = None) -> io.TextIOWrapper:
     """
     with open_bytes(path) as file:
         head = file.read(32)
+    encoding = encoding_of(head, path, encoding)
+    return io.TextIOWrapper(open_bytes(path), encoding=encoding)
+
+
+def encoding_of(head: bytes, path: Path, encoding: str | None) -> str:
+    """That of the text which begins with `head`."""
     for magic, what in _NOT_DATA.items():
         if head.startswith(magic):
             raise InputError(f"{path} is {what}.")
@@ -67,7 +73,7 @@ def open_text(path: Path, encoding: str | None = None) -> io.TextIOWrapper:
         raise InputError(
             f"{encoding!r} is not a text encoding. Give one such as cp1252, cp1251 or shift_jis."
         ) from None
-    return io.TextIOWrapper(open_bytes(path), encoding=encoding or "utf-8")
+    return encoding or "utf-8"
 
 
 def undecodable(path: Path, encoding: str | None, error: UnicodeError) -> InputError:

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from io import StringIO
 from pathlib import Path
 from typing import IO, Any
 
@@ -147,6 +148,16 @@ def sole_object(file: IO[str], path: Path, max_size: int) -> dict[str, Any] | No
     scanner = _JsonScanner(file, path, max_size)
     document = scanner.row() if scanner.peek() == "{" else None
     return None if scanner.peek() else document
+
+
+def row_in(text: str, path: Path, line: int = 1) -> dict[str, Any] | None:
+    """The one row that `text` holds, or None if it is blank or a comment."""
+    scanner = _JsonScanner(StringIO(text), path, MAX_ROW_SIZE)
+    scanner.line = line
+    row = scanner.row() if scanner.peek() else None
+    if scanner.peek():
+        raise scanner.error("more text follows the row. Give one JSON object at a time.")
+    return row
 
 
 def _unwrapped(

@@ -70,6 +70,9 @@ class Notes:
         self._first.setdefault(remark, row)
         self._counts[remark] += 1
 
+    def remarks(self) -> list[str]:
+        return list(self._first)
+
     def lines(self) -> list[str]:
         return [f"{remark}{self._where(remark)}." for remark in self._first]
 

@@ -7,8 +7,8 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from datetime import date, time
 from decimal import Decimal
 from itertools import chain
@@ -134,6 +134,21 @@ class RowFile:
                 mark = ESCAPED if line is header else 1
                 writer.writerow([*map(_escaped, line), mark] if escapes else line)
         return [_ESCAPED] if escapes else []
+
+
+class RowStream(RowFile):
+    """JSON Lines, each sent off at once. Writing ends when the reader, such as `head`, leaves."""
+
+    def __init__(self, descriptor: int, shown: Callable[[str], str] = str) -> None:
+        self.path, self.kind, self._descriptor = Path("standard output"), "jsonl", descriptor
+        self._shown = shown
+
+    def write(self, rows: Iterable[Row], *_: object, **__: object) -> list[str]:
+        with suppress(BrokenPipeError), open(self._descriptor, "wb", closefd=False) as stream:
+            for line in _lines(rows):
+                stream.write(self._shown(line).encode(errors="backslashreplace"))
+                stream.flush()
+        return []
 
 
 def _write_parquet(

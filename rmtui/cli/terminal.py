@@ -47,6 +47,12 @@ def say(message: str, style: str = "") -> None:
     console(stderr=True).print(plain(message, style), soft_wrap=True)
 
 
+def show_note(event: Event) -> None:
+    """The listener of work that has no end to show progress towards."""
+    if isinstance(event, Note):
+        say(event.text, "yellow" if event.warning else "")
+
+
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         say(f"Warning: {warning}", "yellow")

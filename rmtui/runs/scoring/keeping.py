@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rmtui.data.every_row import EveryRow
+from rmtui.data.every_row import RowReader
 from rmtui.data.files.record import Record
 from rmtui.data.files.row_files import Structure
 from rmtui.data.files.shelf import Shelf
@@ -21,7 +21,7 @@ from rmtui.data.files.typed_rows import DecodedRow
 from rmtui.data.writing import training_row
 from rmtui.errors import InputError
 from rmtui.items import Content, Item
-from rmtui.runs.scoring.ledger import Outcome
+from rmtui.runs.scoring.outcomes import Outcome
 
 Row = dict[str, Any]
 Outcomes = Iterable[tuple[Record, Outcome]]
@@ -60,7 +60,7 @@ class RowFilter:
     keep their type are `typed`, and their values stay as they were stored.
     """
 
-    data: EveryRow
+    data: RowReader
     margin: float
     folder: Path
     as_text: bool

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -18,33 +17,18 @@ from rmtui.data.every_row import EveryRow, NoItem
 from rmtui.data.recipes.placeholders import column_text
 from rmtui.errors import InputError
 from rmtui.events import Event, Progress, relayed
-from rmtui.items import Item, Result, Work, digest
+from rmtui.items import Item, Work, digest
 from rmtui.log import AppendLog
 from rmtui.places import cache_folder
 from rmtui.runs.driver import Driver, check_columns
+from rmtui.runs.scoring.outcomes import Outcome, outcome_of, refusal
 from rmtui.runs.selection import batches
 from rmtui.scorers.protocol import Finished, Scorer, ScorerInfo
-from rmtui.steps import given_steps
 from rmtui.store.database import unwritable
 
 WINDOW = 2048
 """Rows are gathered by image and prompt within this many. The first ones stand for the data."""
-_NO_VERDICT = {
-    "unparsed": "The recipe's pattern found no verdict in what the model wrote.",
-    "out_of_tokens": "The model reached --max-new-tokens before its verdict.",
-}
-_BLIND = "It has an image, and the model cannot see any. Use a vision model, or add --no-images."
 Window = dict[int, Item | NoItem]
-
-
-class Outcome(NamedTuple):
-    content: str
-    """A hash of what the model was shown, so that a row which has changed is scored again."""
-    status: str
-    scores: Sequence[float] | None
-    """In the order of the row's responses."""
-    reason: str | None
-    step_scores: Sequence[object] | None = None
 
 
 class Ledger:
@@ -100,19 +84,6 @@ def _windows(data: EveryRow) -> Iterator[Window]:
         yield window
 
 
-def _outcome(content: str, item: Item, result: Result) -> Outcome:
-    if result.scores is None:
-        return Outcome(
-            content, result.status, None, result.detail or _NO_VERDICT.get(result.status)
-        )
-    order = sorted(range(len(item.responses)), key=item.source_positions.__getitem__)
-    steps = {each.position: each.step_scores for each in result.readings if each.step_scores}
-    listed: Sequence[object] | None = [steps[n] for n in order] if steps else None
-    if steps and len(order) == 1 and given_steps(item.responses[0]):
-        listed = steps[0]  # beside a list of steps, as `rmtui import` takes them
-    return Outcome(content, result.status, [result.scores[n] for n in order], None, listed)
-
-
 class RowScoring:
     def __init__(self, data: EveryRow, scorer: Scorer, ledger: Ledger) -> None:
         self._data, self._scorer, self._ledger = data, scorer, ledger
@@ -157,27 +128,26 @@ class RowScoring:
     def _batches(self, window: Window) -> Iterator[list[Item]]:
         about, waiting, entries = self._scorer.about, {}, []
         for row, item in window.items():
-            if isinstance(item, NoItem):
-                self._set_aside(row, "left_out" if item.on_purpose else "unread", item.reason)
+            if refused := refusal(about, item):
+                self._set_aside(row, refused)
                 continue
+            assert isinstance(item, Item)
             entry, known = Entry.of(item), self._ledger.get(row)
             columns = [column_text(item, name) for name in about.shown_columns]
             shown = entry.prompt_hash, item.response_hashes, item.source_positions, columns
             content = digest(shown)[:16]
-            if entry.image_keys and about.refuses_images:
-                self._set_aside(row, "failed", _BLIND)
-            elif known and known.content == content and known.status != "failed":
+            if known and known.content == content and known.status != "failed":
                 self.earlier += 1
             else:
                 waiting[row], self._contents[row] = item, content
                 entries.append(entry)
         return ([waiting[row] for row in rows] for rows in batches(entries))
 
-    def _set_aside(self, row: int, status: str, reason: str) -> None:
+    def _set_aside(self, row: int, outcome: Outcome) -> None:
         self._aside += 1
-        if (outcome := Outcome("", status, None, reason)) != self._ledger.get(row):
+        if outcome != self._ledger.get(row):
             self._ledger.add({row: outcome})
 
     def _keep(self, finished: Finished, items: Mapping[int, Item]) -> None:
         results, take = finished.results, self._contents.pop
-        self._ledger.add({r.row: _outcome(take(r.row), items[r.row], r) for r in results})
+        self._ledger.add({r.row: outcome_of(items[r.row], r, take(r.row)) for r in results})

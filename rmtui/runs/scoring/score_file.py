@@ -3,16 +3,17 @@
 import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rmtui.data.every_row import EveryRow
+from rmtui.data.every_row import EveryRow, RowReader
 from rmtui.data.files.decoding import is_gzip
 from rmtui.data.files.record import Record
 from rmtui.data.files.records import is_parquet
-from rmtui.data.files.row_files import RowFile
+from rmtui.data.files.row_files import RowFile, RowStream
 from rmtui.data.files.table_rows import field_key
 from rmtui.data.files.typed_rows import shared_layout
 from rmtui.errors import InputError
@@ -23,7 +24,8 @@ from rmtui.pages.wording import counted, work_done
 from rmtui.places import extracted_images_folder
 from rmtui.runs.saving import drafted_result
 from rmtui.runs.scoring.keeping import REWRITTEN, Row, RowFilter, names_a_side
-from rmtui.runs.scoring.ledger import Ledger, Outcome, RowScoring, open_ledger
+from rmtui.runs.scoring.ledger import Ledger, RowScoring, open_ledger
+from rmtui.runs.scoring.outcomes import Outcome
 from rmtui.scorers.protocol import Scorer, ScorerInfo
 from rmtui.store.database import Store
 
@@ -119,14 +121,23 @@ def score_file(
     # The draft is begun first, so that a folder which cannot be written is found at once.
     with (
         open_ledger(about, data.files) as ledger,
-        drafted_result(out, ledger.key, store, data.files) as draft,
+        drafted(options.file, ledger.key, store, data.files) as draft,
     ):
         scoring = RowScoring(data, scorer, ledger)
         work = yield from scoring.run(total, partial(_check, data, options, notes))
         yield from (Note(f"Note: {remark}", warning=True) for remark in data.notes.lines())
         summary = ScoringSummary(about, str(out), options.keep, scoring.earlier, work, notes=notes)
-        _write(data, _outcomes(data, ledger, before, summary), options, draft, summary)
+        outcomes = _outcomes(data, ledger, before, summary)
+        write_rows(data, data.files, outcomes, options, draft, summary)
     return summary
+
+
+def drafted(
+    file: RowFile, name: str, store: Store, inputs: Sequence[Path]
+) -> AbstractContextManager[Path]:
+    if isinstance(file, RowStream):
+        return nullcontext(file.path)
+    return drafted_result(file.path, name, store, inputs)
 
 
 def _versions(files: Sequence[Path]) -> list[tuple[int, int]]:
@@ -168,8 +179,9 @@ def _is_plain_parquet(path: Path) -> bool:
     return path.is_file() and is_parquet(path) and not is_gzip(path)
 
 
-def _write(
-    data: EveryRow,
+def write_rows(
+    data: RowReader,
+    files: Sequence[Path],
     outcomes: Iterable[tuple[Record, Outcome]],
     options: ScoreOptions,
     draft: Path,
@@ -182,8 +194,8 @@ def _write(
         return key in added or (options.rewrites_rows and (key in REWRITTEN or names_a_side(name)))
 
     types, metadata = dict[str, str](), dict[str, str]()
-    if file.kind == "parquet" and all(map(_is_plain_parquet, data.files)):
-        types, metadata = shared_layout(data.files, is_changed)
+    if file.kind == "parquet" and files and all(map(_is_plain_parquet, files)):
+        types, metadata = shared_layout(files, is_changed)
     kept = RowFilter(data, options.margin, file.path.parent, file.is_table, added, types)
 
     def rows() -> Iterator[Row]:
