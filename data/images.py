@@ -49,6 +49,17 @@ def image_size(source: HashedImage) -> tuple[int, int]:
         return (height, width) if _orientation(image) >= 5 else (width, height)
 
 
+def pixel_count(file: os.PathLike[str] | io.BytesIO) -> int:
+    """From the header alone. 0 if it is no image, as `open_image` will explain."""
+    try:
+        with _quiet, Image.open(file, formats=FORMATS) as image:
+            return image.width * image.height
+    except Image.DecompressionBombError:
+        return MAX_PIXELS + 1
+    except Exception:  # as in `_opened`
+        return 0
+
+
 def lossless_bytes(image: Image.Image) -> bytes:
     """A file from which `open_image` gives the pixels that the image's own file would."""
     encoded = io.BytesIO()
