@@ -86,7 +86,9 @@ def by_range(places: NDArray[Any], numbers: NDArray[Any], count: int = _RANGES) 
 def short(numbers: list[float]) -> list[str]:
     """With as few digits as tell them apart, but at least four."""
     for digits in range(4, 18):
-        texts = [f"{n:.0f}" if 1e3 <= abs(n) < 1e15 and not n % 1 else f"{n:.{digits}g}" for n in numbers]
+        texts = [
+            f"{n:.0f}" if 1e3 <= abs(n) < 1e15 and not n % 1 else f"{n:.{digits}g}" for n in numbers
+        ]
         if len(set(texts)) == len(set(numbers)):
             break
     return texts

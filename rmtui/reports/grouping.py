@@ -20,7 +20,7 @@ from rmtui.store.database import Store
 from rmtui.store.loading import FIELDS, StoredRun
 from rmtui.store.runs import Run
 
-_MOST_GROUPS, _SHOWN, _LISTED, _LONGEST_NAME = 1000, 40, 60, 60
+_MOST_GROUPS, _SHOWN, _LISTED = 1000, 40, 60
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,9 @@ class Grouping:
         if not shown:
             return Section(title, ["No item counts, so there are no groups."])
         if len(self.groups) > _SHOWN:
-            words.append(f"These are the {_SHOWN} largest of {len(self.groups):,} groups in --json.")
+            words.append(
+                f"These are the {_SHOWN} largest of {len(self.groups):,} groups. --json has all."
+            )
         if sum(map(len, self.rows.values())) > len(self.names_by_row()):
             words.append("An item with several values counts in each of their groups.")
         if self.field.startswith(("review.", "probe.")):
@@ -60,10 +62,10 @@ class Grouping:
         return Section(title, words, [group_table(kind, shown)], [group_plot(kind, dict(shown))])
 
 
-def shortened(text: str) -> str:
+def shortened(text: str, most: int = 60) -> str:
     """On one line, with both its ends."""
-    line, half = single_line(text), _LONGEST_NAME // 2
-    return line if len(line) <= _LONGEST_NAME else f"{line[:half]}…{line[1 - half :]}"
+    line, half = single_line(text), most // 2
+    return line if len(line) <= most else f"{line[:half]}…{line[1 - half :]}"
 
 
 def data_columns(stored: StoredRun) -> dict[str, Column]:
