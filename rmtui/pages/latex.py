@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 
 from rmtui.pages.axes import tables_of
-from rmtui.pages.model import Page, Table
+from rmtui.pages.folding import folded
+from rmtui.pages.model import BEST, TIED, Page, Table
 from rmtui.pages.printable import single_line
 
 # \@nodocument is \relax only inside a document.
@@ -23,7 +25,13 @@ _TABLE_OPENING = r"""\begin{table}[!htbp]
 \centering"""
 _FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
+_NO_TALLER = r"\resizebox{!}{\ifdim\height>.8\textheight.8\textheight\else\height\fi}{"
+_RULE = r"\ifdefined\cmidrule\def\rmtuirule{\cmidrule(lr)}\else\let\rmtuirule\cline\fi"
+
 _ROWS_PER_PAGE, _WIDEST_CELL = 45, 60
+_MOST_ROWS, _LINE, _TITLE, _NAME = 75, 100, 11, 36
+"""Of a paper's table: the rows that can be read on a page, and the characters of a line, of a
+column's title and of a row's name."""
 _WAITING_TABLES = 12
 """LaTeX fails when too many tables wait for a place."""
 
@@ -77,6 +85,17 @@ def _columns(table: Table) -> Iterator[str]:
             yield "l" if index < table.left else "r"
 
 
+def _float(caption: str, label: str, fits: Sequence[str], columns: str, rows: Sequence[str]) -> str:
+    heading = f"\\caption{{{caption}}}" + f"\\label{{{label}}}" * bool(label) + r"\smallskip"
+    lines = [_TABLE_OPENING, heading if caption else "", *fits, f"\\begin{{tabular}}{columns}"]
+    lines += [r"\toprule", *rows, r"\bottomrule", r"\end{tabular}" + "}" * len(fits)]
+    return "\n".join([*filter(None, lines), r"\end{table}"])
+
+
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
 def _floats(table: Table, caption: str) -> Iterator[str]:
     """A long table goes on in another."""
 
@@ -84,15 +103,66 @@ def _floats(table: Table, caption: str) -> Iterator[str]:
         return f"\\textbf{{{escaped(text)}}}" if place in table.strong else escaped(text)
 
     header, *rows = (
-        " & ".join(cell(text, (row, column)) for column, text in enumerate(cells)) + r" \\"
+        _row([cell(text, (row, column)) for column, text in enumerate(cells)])
         for row, cells in enumerate((table.header, *table.rows), -1)
     )
-    opening = [_FITTED, f"\\begin{{tabular}}{{{''.join(_columns(table))}}}", r"\toprule", header]
     for start in range(0, len(rows) or 1, _ROWS_PER_PAGE):
+        lines = [header, r"\midrule", *rows[start : start + _ROWS_PER_PAGE]]
         words = "Continued." if start else escaped(caption)
-        lines = [_TABLE_OPENING, f"\\caption{{{words}}}\\smallskip" if words else "", *opening]
-        lines += [r"\midrule", *rows[start : start + _ROWS_PER_PAGE], r"\bottomrule"]
-        yield "\n".join([*filter(None, lines), r"\end{tabular}}", r"\end{table}"])
+        yield _float(words, "", [_FITTED], f"{{{''.join(_columns(table))}}}", lines)
+
+
+def _stacked(text: str, width: int, side: str) -> str:
+    lines = list(map(escaped, folded(text, width, _NAME)))
+    return f"\\shortstack[{side}]{{" + r"\\".join(lines) + "}" if lines[1:] else "".join(lines)
+
+
+def _marked(table: Table, row: int, column: int) -> str:
+    text = table.rows[row][column]
+    if column < table.left:
+        return _stacked(text, _NAME, "l")
+    if (row, column) in table.strong:
+        return f"\\textbf{{{escaped(text.removeprefix(BEST))}}}"
+    return r"$^\dagger$" * text.startswith(TIED) + escaped(text.removeprefix(TIED))
+
+
+def _blocks(table: Table, titles: Sequence[str]) -> list[Sequence[int]]:
+    """Columns that would shrink the table too far stand below the others, while there is room."""
+    widths = [
+        2
+        + max(
+            map(len, [*folded(title, _TITLE, _NAME), *(cell[:_NAME] for cell in cells)]), default=0
+        )
+        for title, *cells in zip(titles, *table.rows, strict=True)
+    ]
+    figures, room = range(table.left, len(titles)), max(_LINE - sum(widths[: table.left]), _NAME)
+    count = min(round(sum(widths[table.left :]) / room + 0.3), _MOST_ROWS // (len(table.rows) + 3))
+    size = -(-len(figures) // max(count, 1)) or 1
+    return [figures[start : start + size] for start in range(0, len(figures) or 1, size)]
+
+
+def _for_a_paper(table: Table) -> Iterator[str]:
+    """One table, unless its rows alone are more than a page can hold."""
+    spans = table.spans or [""] * len(table.header)
+    titles = [title.removeprefix(span) for title, span in zip(table.header, spans, strict=True)]
+    blocks = _blocks(table, titles)
+    columns = f"[b]{{{'l' * table.left}{'r' * len(blocks[0])}}}"
+    for start in range(0, len(table.rows) or 1, _MOST_ROWS):
+        lines = []
+        for block in blocks:
+            shown = [*range(table.left), *block]
+            runs = [(span, len(list(same))) for span, same in groupby(spans[n] for n in shown)]
+            if any(span for span, _ in runs):
+                over = (f"\\multicolumn{{{n}}}{{c}}{{{_stacked(s, 8 * n, 'c')}}}" for s, n in runs)
+                ends = accumulate(n for _, n in runs)
+                under = zip(runs, ends, strict=True)
+                rules = (f"\\rmtuirule{{{end - n + 1}-{end}}}" for (span, n), end in under if span)
+                lines.append(_row(list(over)) + "".join(rules))
+            lines += [_row([_stacked(titles[n], _TITLE, "r") for n in shown]), r"\midrule"]
+            numbers = range(len(table.rows))[start : start + _MOST_ROWS]
+            lines += [*(_row([_marked(table, r, n) for n in shown]) for r in numbers), r"\midrule"]
+        caption, label = ("Continued.", "") if start else (escaped(table.caption), table.label)
+        yield _float(caption, label, [_NO_TALLER + _RULE, _FITTED], columns, lines[:-1])
 
 
 def _passage(title: str, text: str) -> str:
@@ -100,8 +170,17 @@ def _passage(title: str, text: str) -> str:
     return f"\\noindent {bold}{escaped(text)}" if title or text else ""
 
 
+def _document(blocks: Sequence[str]) -> str:
+    return "\n\n".join(filter(None, [*blocks, r"\rmtuiend"])) + "\n"
+
+
 def render(page: Page) -> str:
-    blocks = [_OPENING, _passage(page.title, page.subject), _passage("", page.finding), r"\fi"]
+    opening = [_OPENING, _passage(page.title, page.subject), _passage("", page.finding)]
+    warnings = [_passage("Warning", warning) for warning in page.warnings]
+    if table := next((t for section in page.sections for t in section.tables if t.label), None):
+        # A paper gets nothing but the table.
+        return _document([*opening, *warnings, r"\fi", *_for_a_paper(table)])
+    blocks = [*opening, r"\fi"]
     count = 0
     for section in page.sections:
         text, tables = " ".join(section.paragraphs), tables_of(section)
@@ -116,5 +195,4 @@ def render(page: Page) -> str:
         for example in section.examples:
             shown = (*example.passages, *example.alternatives, *example.details)
             blocks += [_passage(example.title, ""), *(_passage(p.label, p.text) for p in shown)]
-    blocks += [_passage("Warning", warning) for warning in page.warnings]
-    return "\n\n".join(filter(None, [*blocks, r"\rmtuiend"])) + "\n"
+    return _document([*blocks, *warnings])

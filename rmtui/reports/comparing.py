@@ -6,13 +6,20 @@ from itertools import compress
 
 import numpy as np
 
-from rmtui.analysis.intervals import FEW_CLUSTERS, Difference, accuracy_difference, holm
+from rmtui.analysis.intervals import (
+    FEW_CLUSTERS,
+    SIGNIFICANCE,
+    Difference,
+    accuracy_difference,
+    holm,
+)
 from rmtui.analysis.rules import plain
 from rmtui.analysis.rules.registry import rules_named
 from rmtui.analysis.rules.terms import Case, Rules
 from rmtui.errors import InputError
 from rmtui.items import Work
 from rmtui.reports.comparison import Change, Comparison, Contrast, RankedRun
+from rmtui.reports.leaderboard import Rank
 from rmtui.reports.marks import Array, Marks, load_cases, unmarkable
 from rmtui.reports.quantisation import Quantisation, quantisation_of
 from rmtui.reports.warnings import why_partial
@@ -113,41 +120,62 @@ def _standing(run: Run, marks: Marks, work: Work) -> RankedRun:
     )
 
 
+def _difference(before: _Side, after: _Side, name: str | None) -> tuple[Difference | None, bool]:
+    """In a group, or for None in the headline, and whether quantisation could explain it."""
+    changes = replace(before.marks, credit=after.marks.credit - before.marks.credit)
+    weights = changes.headline_weights if name is None else changes.weight
+    places = np.flatnonzero(weights) if name is None else changes.counted(changes.members[name])
+    if not len(places):
+        return None, False
+    gains = after.marks.values(places) - before.marks.values(places)
+    found = accuracy_difference(gains, changes.cluster[places], weights[places])
+    ahead, behind = (
+        side.exposure and side.exposure.within(side.marks, places, weights)
+        for side in ((after, before) if found.value > 0 else (before, after))
+    )
+    room = (ahead.down if ahead else 0) + (behind.up if behind else 0)
+    return found, 0 < abs(found.value) <= room
+
+
+def _ranked(sides: Sequence[_Side], standings: Sequence[RankedRun]) -> list[RankedRun]:
+    """In each group and the headline: the best, and those that cannot be told from it.
+
+    The test is on every item, as the figures are, whether or not both runs answered it.
+    """
+    ranks: list[dict[str | None, Rank]] = [{} for _ in sides]
+    for name in (None, *sides[0].marks.members):
+        groups = (each.overall if name is None else each.groups.get(name) for each in standings)
+        values = {place: group.accuracy.value for place, group in enumerate(groups) if group}
+        if len(values) < 2:
+            continue
+        best, *rivals = sorted(values, key=lambda place: -values[place])
+        tests = [_difference(sides[best], sides[rival], name) for rival in rivals]
+        adjusted = holm([found.p_value if found else 1.0 for found, _ in tests])
+        ranks[best][name] = "best"
+        for rival, (_, quantised), p_value in zip(rivals, tests, adjusted, strict=True):
+            if values[best] - values[rival] < 1e-12:
+                ranks[rival][name] = "best"
+            elif p_value >= SIGNIFICANCE or quantised:
+                ranks[rival][name] = "close"
+    return [replace(each, ranks=found) for each, found in zip(standings, ranks, strict=True)]
+
+
 def _contrast(before: _Side, after: _Side, matched: Sequence[int]) -> Contrast:
     """Without the list of items that regressed."""
-    changes = replace(before.marks, credit=after.marks.credit - before.marks.credit)
-
-    quantised: list[str | None] = []
-
-    def difference(name: str | None, places: Array, weights: Array) -> Difference | None:
-        if not len(places):
-            return None
-        gains = after.marks.values(places) - before.marks.values(places)
-        found = accuracy_difference(gains, changes.cluster[places], weights[places])
-        ahead, behind = (
-            side.exposure and side.exposure.within(side.marks, places, weights)
-            for side in ((after, before) if found.value > 0 else (before, after))
-        )
-        if 0 < abs(found.value) <= (ahead.down if ahead else 0) + (behind.up if behind else 0):
-            quantised.append(name)
-        return found
-
-    groups = {
-        name: found
-        for name, places in changes.members.items()
-        if (found := difference(name, changes.counted(places), changes.weight))
-    }
-    first, weights = before.stored.columns, changes.headline_weights
+    changes = after.marks.credit - before.marks.credit
+    tests = {name: _difference(before, after, name) for name in (*before.marks.members, None)}
+    groups = {name: found for name, (found, _) in tests.items() if found and name is not None}
+    first = before.stored.columns
     return Contrast(
         after.stored.run.name,
-        difference(None, np.flatnonzero(weights), weights),
+        tests[None][0],
         groups,
         dict(zip(groups, holm([found.p_value for found in groups.values()]), strict=True)),
         regressed=[],
-        improved=int(np.sum(changes.credit > 0)),
-        worsened=int(np.sum(changes.credit < 0)),
+        improved=int(np.sum(changes > 0)),
+        worsened=int(np.sum(changes < 0)),
         missing=int(np.sum(~np.isin(first.row[~np.isnan(first.credit)], matched))),
-        quantised=quantised,
+        quantised=[name for name, (_, quantised) in tests.items() if quantised],
         lost=int(np.sum(before.answered & ~after.answered)),
         gained=int(np.sum(after.answered & ~before.answered)),
     )
@@ -209,13 +237,14 @@ def compare_runs(
 ) -> Comparison:
     """Differences are from `baseline`, or else the first run. Mixed benchmarks get plain rules.
 
-    Unless `listed`, the items that regressed are only counted, which is far quicker.
+    Unless `listed`, the items that regressed are only counted and no run is marked as the best,
+    which is far quicker.
     """
     found = find_runs(store, names if baseline is None else [baseline, *names])
     runs = list({run.run_id: run for run in found}.values())
     if len(runs) < 2:
         raise InputError("A comparison needs two different runs. For one, use `rmtui report`.")
-    return comparison_of(store, runs, rules, listed=listed)
+    return comparison_of(store, runs, rules, listed=listed, ranked=listed)
 
 
 @collector_paused()
@@ -226,20 +255,21 @@ def comparison_of(
     *,
     listed: bool = False,
     rows: Sequence[int] | None = None,
-    whole: bool = False,
+    ranked: bool = False,
 ) -> Comparison:
     """With `rows`, only on those of the first run. A difference is over the items that both runs
-    answered, unless it is to be that of the `whole` headlines."""
+    answered."""
     named = {run.rules for run in runs}
     chosen = rules_named(rules or (named.pop() if len(named) == 1 else "plain"))
     with store.read() as connection:
         sides, shared = _sides(connection, runs, chosen, rows)
         first, *others = sides
         standings = [_standing(side.stored.run, side.marks, side.stored.work) for side in sides]
+        standings = _ranked(sides, standings) if ranked else standings
         pairs = [
             (first.only(kept), side.only(kept))
             for side in others
-            for kept in [(first.answered & side.answered) | whole]
+            for kept in [first.answered & side.answered]
         ]
         regressed = [_regressed(*pair) if listed else [] for pair in pairs]
     return Comparison(

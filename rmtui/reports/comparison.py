@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rmtui.analysis.intervals import SIGNIFICANCE, Difference
-from rmtui.pages.model import Page, Plot, Section, Table
+from rmtui.pages.model import Page, Section, Table
 from rmtui.pages.wording import p_value, points, share
-from rmtui.reports.marks import Group, bars, group_json, interval
+from rmtui.reports.leaderboard import LEGEND, Ranks, Row, Scores, leaderboard, leaderboard_plot
+from rmtui.reports.marks import Group, group_json, interval
 from rmtui.runs.caveats import Outcome, rows_left_out
 from rmtui.store.runs import Run
 
@@ -28,6 +29,7 @@ class RankedRun:
     items_per_second: float | None
     """Over the whole run. None for imported scores and baselines."""
     verification: Outcome | None
+    ranks: Ranks = field(default_factory=dict)
 
     @property
     def headline(self) -> float | None:
@@ -84,7 +86,7 @@ class Comparison:
         contrasts = (contrast_section(contrast, self.baseline) for contrast in self.contrasts)
         subject = f"{self.n:,} shared items; {self.rules} rules"
         finding = " ".join(_answer(contrast, self.baseline) for contrast in self.contrasts)
-        sections = [_leaderboard(self), *contrasts]
+        sections = [_leaderboard(self), _runs(self.standings), *contrasts]
         return Page("Comparison", subject, sections, self.warnings, finding=finding)
 
     def as_json(self) -> dict[str, Any]:
@@ -108,7 +110,11 @@ def _standing_json(standing: RankedRun) -> dict[str, Any]:
         **_figures(standing.total),
         "headline": standing.headline,
         "headline_interval": group_json(standing.overall)["interval"],
-        "groups": {name: _figures(group) for name, group in standing.groups.items()},
+        "rank": standing.ranks.get(None),
+        "groups": {
+            name: _figures(group) | {"rank": standing.ranks.get(name)}
+            for name, group in standing.groups.items()
+        },
         "parameters": standing.parameters,
         "bytes": standing.bytes,
         "items_per_second": standing.items_per_second,
@@ -165,8 +171,22 @@ def _amount(value: int | None, million: str, billion: str) -> str:
 
 
 def _leaderboard(comparison: Comparison) -> Section:
-    standings = comparison.standings
+    rows = [
+        Row(s.run.name, {"": Scores(s.overall.accuracy if s.overall else None, s.groups, s.ranks)})
+        for s in comparison.standings
+    ]
+    data = ", ".join(dict.fromkeys(standing.run.data for standing in comparison.standings))
+    caption = (
+        f"Accuracy on {comparison.n:,} items of {data} under the {comparison.rules} rules, with "
+        "the headline's 95% interval."
+    )
+    name = "-".join([comparison.baseline, *(contrast.run for contrast in comparison.contrasts)])
+    table = leaderboard(["run"], rows, [""], caption, name)
+    words = [LEGEND] if table.strong else []
+    return Section("Leaderboard", words, [table], [leaderboard_plot(rows, [""])])
 
+
+def _runs(standings: list[RankedRun]) -> Section:
     def row(standing: RankedRun) -> list[str]:
         speed = standing.items_per_second
         return [
@@ -180,18 +200,7 @@ def _leaderboard(comparison: Comparison) -> Section:
         ]
 
     header = ["run", "model", "headline", "95% interval", "parameters", "size", "items/s"]
-    tables = [Table(header, [row(standing) for standing in standings], left=2)]
-    names = list(dict.fromkeys(name for standing in standings for name in standing.groups))
-    if len(names) > 1:
-        # Groups go down the side: a benchmark can have more of them than a terminal has room for.
-        rows = [
-            [n, *(share(s.groups[n].accuracy.value) if n in s.groups else "-" for s in standings)]
-            for n in names
-        ]
-        tables.append(Table(["group", *(standing.run.name for standing in standings)], rows))
-    series = bars("headline", {s.run.name: s.overall.accuracy for s in standings if s.overall})
-    plot = Plot("Headline", "run", "accuracy", [series], "bars", percent=True, repeats_table=True)
-    return Section("Leaderboard", (), tables, [plot])
+    return Section("Runs", (), [Table(header, list(map(row, standings)), left=2)])
 
 
 def _finding(value: float, p: float, quantisation: bool) -> str:

@@ -9,7 +9,7 @@ from itertools import groupby
 import msgspec
 import numpy as np
 
-from rmtui.analysis.intervals import FEW_CLUSTERS, SIGNIFICANCE, Estimate, holm
+from rmtui.analysis.intervals import FEW_CLUSTERS, Estimate
 from rmtui.errors import InputError
 from rmtui.experiments.sweep.report import Cell, Choice, Halves, Rank, Summary, Sweep
 from rmtui.identity import installation
@@ -79,17 +79,9 @@ def _ranks(
     """By run: the best, and those whose headline the test of `compare` cannot tell from its."""
     if len(figures) < 2:
         return {}
-    values = {run.name: figure.value for run, figure in figures}
-    runs = sorted({run.name: run for run, _ in figures}.values(), key=lambda r: -values[r.name])
-    contrasts = comparison_of(store, runs, rows=rows, whole=True).contrasts
-    adjusted = holm([each.headline.p_value if each.headline else 1.0 for each in contrasts])
-    close: dict[str, Rank] = {
-        contrast.run: "close"
-        for contrast, p_value in zip(contrasts, adjusted, strict=True)
-        if p_value >= SIGNIFICANCE or None in contrast.quantised
-    }
-    top = values[runs[0].name]
-    return close | {name: "best" for name, value in values.items() if top - value < 1e-12}
+    runs = list({run.name: run for run, _ in figures}.values())
+    standings = comparison_of(store, runs, rows=rows, ranked=True).standings
+    return {each.run.name: each.ranks[None] for each in standings if None in each.ranks}
 
 
 def _split(store: Store, run: Run) -> Halves:
