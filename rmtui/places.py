@@ -25,6 +25,11 @@ def verifications_folder() -> Path:
     return home() / "verifications"
 
 
+def sightings_folder() -> Path:
+    """For the identity of each model that a run has used, the folder where it was last."""
+    return home() / "sightings"
+
+
 def cache_folder() -> Path:
     return home() / "cache"
 

@@ -17,6 +17,7 @@ from rmtui.models.caches import CACHES, cache_size
 from rmtui.pages.model import Page, Section, Table
 from rmtui.pages.wording import megabytes
 from rmtui.places import cache_folder, models_folder
+from rmtui.runs.locating import located
 from rmtui.runs.stored_scorer import recipe_of
 from rmtui.store.database import Store
 from rmtui.store.runs import Run, list_runs
@@ -135,7 +136,7 @@ class KnownModel:
 def _runs_by_folder(store: Store) -> dict[Path, list[Run]]:
     users: dict[Path, list[Run]] = defaultdict(list)
     for run in list_runs(store) if store.path.exists() else []:
-        scorer = run.settings.get("scorer", {})
+        scorer = located(run)
         for folder in {Path(scorer.get(role) or "") for role in ("model", "reference")}:
             if folder.is_absolute():  # a baseline's name is not
                 users[folder].append(run)

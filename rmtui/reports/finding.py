@@ -12,7 +12,7 @@ from rmtui.pages.printable import join_command
 from rmtui.pages.wording import between, counted, share
 from rmtui.places import default_store
 from rmtui.reports.report import Report
-from rmtui.runs.caveats import unchanged_bundle
+from rmtui.runs.locating import unchanged_bundle
 from rmtui.runs.stored_scorer import spec_of
 from rmtui.scorers.baselines import PREFIX
 from rmtui.store.database import Store

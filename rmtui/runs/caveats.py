@@ -13,6 +13,7 @@ from rmtui.items import digest
 from rmtui.pages.wording import counted
 from rmtui.places import verifications_folder
 from rmtui.runs.kinds import kind_of
+from rmtui.runs.locating import located, unchanged_bundle
 from rmtui.scorers.identity import model_identity
 from rmtui.store.runs import Run
 
@@ -31,15 +32,6 @@ def remember_verification(bundle: Bundle, passed: bool, summary: str) -> None:
         write_whole(_record(model_identity(bundle)), content)
 
 
-def unchanged_bundle(folder: str, identity: Mapping[str, Any]) -> Bundle | None:
-    """The model with that identity, if it is still where it was."""
-    with suppress(InputError, OSError):
-        bundle = Bundle.open(Path(folder))
-        if digest(model_identity(bundle)) == digest(identity):
-            return bundle
-    return None
-
-
 def _latest(folder: str, identity: Mapping[str, Any]) -> Outcome | None:
     """The bundle's own record and this machine's can differ, and then a failure counts."""
     found = []
@@ -54,13 +46,13 @@ def _latest(folder: str, identity: Mapping[str, Any]) -> Outcome | None:
 
 def verification_of(run: Run) -> Outcome | None:
     """The latest of the run's model, or else the one that it had when the run began."""
-    facts, folder = run.settings.get("facts"), run.settings.get("scorer", {}).get("model")
+    facts, folder = run.settings.get("facts"), located(run).get("model")
     latest = _latest(folder, run.identity["model"]) if facts and folder else None
     return latest or (facts["verification"] if facts else None)
 
 
 def _verifications(run: Run) -> Iterator[tuple[str, Outcome | None]]:
-    stated, identity = run.settings.get("scorer", {}), run.identity
+    stated, identity = located(run), run.identity
     yield "model", verification_of(run)
     if "reference" in stated:
         yield "reference", _latest(stated["reference"], identity["reference"])

@@ -24,7 +24,7 @@ from rmtui.runs.registration import (
     with_data,
 )
 from rmtui.runs.selection import EarlyStop, Selection, batches, check_labels
-from rmtui.runs.stored_scorer import apply_parser, recipe_of, resumed_spec, spec_of
+from rmtui.runs.stored_scorer import apply_parser, recipe_of, require_models, resumed_spec, spec_of
 from rmtui.scorers.hosted import HostedScorer, open_scorer
 from rmtui.scorers.protocol import Finished, Scorer, ScorerInfo
 from rmtui.scorers.spec import ScorerSpec
@@ -93,7 +93,7 @@ def resume(store: Store, name: str) -> Generator[Event, None, str]:
             f"The run {run.name!r} was not made by `rmtui run`, so it cannot resume. "
             "Repeat the command or the call that made it."
         )
-    with hold_run(store, run.name), open_scorer(spec) as scorer:
+    with hold_run(store, run.name), open_scorer(require_models(run, spec)) as scorer:
         run = find_run(store, run.name)  # it may have been deleted before it was held
         require_resumable(run, run.identity, scorer.about.identity)
         driver = Driver(scorer)

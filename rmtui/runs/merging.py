@@ -12,6 +12,7 @@ from rmtui.runs.refining import Refinement
 from rmtui.runs.registration import with_data
 from rmtui.runs.selection import Selection
 from rmtui.runs.stored_scorer import parser_of
+from rmtui.runs.stored_data import file_and_run
 from rmtui.settings import RunSettings
 from rmtui.store.database import Store
 from rmtui.store.housekeeping import copy_run, left_behind
@@ -47,10 +48,9 @@ def _find(store: Store, given: str) -> Part:
             names = "".join(f" {given}:{run.name}" for run in runs[:3])
             raise InputError(f"{given} holds {len(runs)} runs. Name one as FILE:RUN.{names}")
         return Part(given, other, runs[0])
-    for colon in (n for n, character in enumerate(given) if character == ":"):
-        if Path(given[:colon]).is_file():
-            other = Store(given[:colon], store.save_headlines)
-            return Part(given, other, find_run(other, given[colon + 1 :]))
+    if named := file_and_run(given):
+        other = Store(named[0], store.save_headlines)
+        return Part(given, other, find_run(other, named[1]))
     raise InputError(
         f"{given} is neither a run in {store.path} nor another store's file. "
         "`rmtui runs` lists the runs."

@@ -11,6 +11,7 @@ from rmtui.data.dataset import Dataset
 from rmtui.errors import InputError
 from rmtui.identity import Identity, differences, require_same
 from rmtui.items import digest
+from rmtui.runs.locating import remember_models
 from rmtui.runs.selection import Selection
 from rmtui.scorers.function import Function, FunctionScorer
 from rmtui.scorers.protocol import ScorerInfo
@@ -142,6 +143,7 @@ def register_run(
         )
         run_id = create_run(connection, new)
     select_rows(connection, run_id, rows)
+    remember_models(about)
     return read_runs(connection, [name])[0]
 
 

@@ -9,7 +9,8 @@ from rmtui.data.recipes.recipe import PARSER_KEYS, Recipe
 from rmtui.errors import InputError
 from rmtui.identity import require_same
 from rmtui.items import Image
-from rmtui.scorers.baselines import PREFIX
+from rmtui.places import models_folder
+from rmtui.runs.locating import located, models_of, remember_models
 from rmtui.scorers.hosted import open_scorer
 from rmtui.scorers.protocol import Scorer
 from rmtui.scorers.spec import ScorerSpec
@@ -22,9 +23,25 @@ from rmtui.store.runs import Run, find_run, hold_run, list_runs, update_run
 
 
 def spec_of(run: Run) -> ScorerSpec | None:
-    """None for scores that were imported, or that came from a caller's own function."""
-    stated = run.settings.get("scorer")
-    return ScorerSpec.from_stated(stated) if stated and "model" in stated else None
+    """With its models where they are now. None for scores that were imported, or that came from
+    a caller's own function."""
+    stated = located(run)
+    return ScorerSpec.from_stated(stated) if "model" in stated else None
+
+
+def require_models(run: Run, spec: ScorerSpec) -> ScorerSpec:
+    """Before a stored run's scorer is started."""
+    for role, folder, _ in models_of(spec.stated(), run.identity):
+        if not Path(folder).expanduser().exists():
+            raise InputError(
+                f"The {role} of the run {run.name!r} is no longer in {folder}, and no copy of it "
+                f"was found. Put the bundle, or a link to it, into {models_folder()}.{_or(run)}"
+            )
+    return spec
+
+
+def _or(run: Run) -> str:
+    return " Or repeat the run's command with the new path, which scores nothing again."
 
 
 def resumed_spec(store: Store, name: str | None, spec: ScorerSpec) -> ScorerSpec:
@@ -60,12 +77,7 @@ def reopened(run: Run, given: Scorer | str | None) -> Iterator[Scorer]:
             f"The run {run.name!r} holds the scores of two bundles, so a variant's score could not "
             "be compared with the original's. Probe a run that was made without --refine."
         )
-    if given is None and not spec.model.startswith(PREFIX) and not Path(spec.model).is_dir():
-        raise InputError(
-            f"The model of the run {run.name!r} is no longer in {spec.model}. "
-            "Give --model the folder that it is in now."
-        )
-    with open_scorer(replace(spec, model=given or spec.model)) as scorer:
+    with open_scorer(require_models(run, replace(spec, model=given or spec.model))) as scorer:
         yield _checked(run, scorer)
 
 
@@ -73,6 +85,7 @@ def _checked(run: Run, scorer: Scorer) -> Scorer:
     refusal = f"This is not the scorer that made the run {run.name!r}"
     remedy = "Give --model the run's own model, or make a new run and probe that."
     require_same(run.identity, scorer.about.identity, refusal, remedy)
+    remember_models(scorer.about)
     return scorer
 
 

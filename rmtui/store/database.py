@@ -377,6 +377,12 @@ def confine(connection: Connection) -> None:
             connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 
+def path_of(connection: Connection) -> Path | None:
+    """The store's file. A copy in memory has none."""
+    query = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
+    return Path(path) if (path := scalar(connection, query)) else None
+
+
 def literal(text: str) -> str:
     """For SQL that others build on, or whose answer must stream, which parameters prevent."""
     return str(duckdb.ConstantExpression(text))

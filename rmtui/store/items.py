@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rmtui.items import Content, Image, Item, Message, ToolCall, Transcript, json_text, text_of
-from rmtui.store.database import INTEGERS, STRINGS, Connection, insert, records, scalar
+from rmtui.moved import ImageFinder
+from rmtui.store.database import INTEGERS, STRINGS, Connection, insert, path_of, records, scalar
 
 _ROW_GROUP = 122_880
 _WORTH_A_ROW_GROUP = 1_000_000
@@ -37,9 +38,17 @@ def load_items(
         f'SELECT * FROM stored.items WHERE dataset = ? AND "row" IN {INTEGERS} ORDER BY "row"',
         [dataset, json.dumps(list(rows))],
     )
-    known = image_paths(connection, {key for record in found for key in record["images"]})
-    paths = {key: _best_path(key, seen, near) for key, seen in known.items()}
+    paths = locate_images(connection, {key for record in found for key in record["images"]}, near)
     return [_item(record, paths) for record in found]
+
+
+def locate_images(connection: Connection, keys: Iterable[str], near: str = "") -> dict[str, str]:
+    """One that is at none of its paths is looked for by its content, in case it has moved."""
+    paths = {k: _best_path(k, seen, near) for k, seen in image_paths(connection, keys).items()}
+    if gone := [Image(p, key) for key, p in paths.items() if key != p and not os.path.isfile(p)]:
+        finder = ImageFinder(path_of(connection))
+        paths |= {image.key: finder.find(image) or image.path for image in gone}
+    return paths
 
 
 def image_paths(connection: Connection, keys: Iterable[str]) -> dict[str, list[str]]:

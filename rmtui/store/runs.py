@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
@@ -17,7 +18,16 @@ from filelock import FileLock, Timeout
 from rmtui.errors import InputError
 from rmtui.items import digest
 from rmtui.settings import RunSettings
-from rmtui.store.database import INTEGERS, Connection, Store, insert, literal, records, scalar
+from rmtui.store.database import (
+    INTEGERS,
+    Connection,
+    Store,
+    insert,
+    literal,
+    path_of,
+    records,
+    scalar,
+)
 
 RunStatus = Literal["running", "interrupted", "done", "failed"]
 
@@ -51,6 +61,8 @@ class Run:
     updated: datetime = field(default_factory=now)
     omitted: Mapping[str, int] = field(default_factory=dict)
     """By kind of part, the items in which the chat template left one out."""
+    store: Path | None = field(default=None, compare=False)
+    """The file that it was read from."""
 
     @property
     def is_imported(self) -> bool:
@@ -96,12 +108,14 @@ def read_runs(
             ),
         )
     )
+    store = path_of(connection)
     return [
         Run(
             **{**r, "identity": json.loads(r["identity"]), "settings": json.loads(r["settings"])},
             selected=selected.get(r["run_id"], 0),
             done=done.get(r["run_id"], 0),
             omitted=omitted.get(r["run_id"], {}),
+            store=store,
         )
         for r in found
     ]
@@ -186,6 +200,11 @@ def select_rows(connection: Connection, run_id: str, rows: Iterable[int]) -> Non
         'SELECT "row" FROM stored.selected WHERE run_id = ?) ORDER BY 2',
         [run_id, json.dumps(list(rows)), run_id],
     )
+
+
+def selected_rows(connection: Connection, run_id: str) -> list[int]:
+    query = 'SELECT list("row" ORDER BY "row") FROM stored.selected WHERE run_id = ?'
+    return scalar(connection, query, [run_id]) or []
 
 
 def pending_rows(connection: Connection, run_id: str) -> list[int]:

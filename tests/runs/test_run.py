@@ -232,9 +232,9 @@ def test_the_store_outlives_the_data_and_relinks_it(rmtui, write_rows, store, tm
     data = write_rows(pairs(2, images=1))
     (original, _) = load_dataset([data], image_folder=tmp_path)
     rmtui("run", data, "--model", "baseline:longer", "--name", "r")
-    (tmp_path / "moved").mkdir()
+    (moved := tmp_path / "far" / "away").mkdir(parents=True)
     for name in ("0.png", "rows.jsonl"):
-        shutil.move(tmp_path / name, tmp_path / "moved")
+        shutil.move(tmp_path / name, moved)
 
     def stored():
         dataset = find_run(store, "r").dataset
@@ -244,11 +244,9 @@ def test_the_store_outlives_the_data_and_relinks_it(rmtui, write_rows, store, tm
 
     assert stored()[0] == original
     assert stored()[1].size == (96, 64)
-    outcome = rmtui(
-        "run", tmp_path / "moved" / "rows.jsonl", "--model", "baseline:longer", "--name", "r"
-    )
+    outcome = rmtui("run", moved / "rows.jsonl", "--model", "baseline:longer", "--name", "r")
     assert "2 already done" in outcome.err
-    assert stored()[0].images[0].path == str(tmp_path / "moved" / "0.png")
+    assert stored()[0].images[0].path == str(moved / "0.png")
 
 
 def test_images_are_never_dropped_in_silence(rmtui, write_rows, tiny_bundle, tmp_path):

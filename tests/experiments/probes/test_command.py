@@ -89,8 +89,9 @@ def test_a_real_engine_encodes_each_image_once(rmtui, sql, write_rows, tiny_bund
     model = shutil.copytree(tiny_bundle, tmp_path / "model")
     data = write_rows([{**row, "image": f"{n % 3}.png"} for n, row in enumerate(PAIRS[:4])])
     assert rmtui("run", data, "--model", model, "--image-size", 64).code == 0
-    moved = model.rename(tmp_path / "moved")
-    assert "Give --model" in rmtui("probe", "latest").err
+    (far := tmp_path / "far" / "away").mkdir(parents=True)
+    moved = model.rename(far / "moved")
+    assert "no copy of it was found" in rmtui("probe", "latest").err
 
     (tmp_path / "0.png").rename(tmp_path / "away.png")
     assert "has moved or changed" in rmtui("probe", "latest", "--model", moved).err
