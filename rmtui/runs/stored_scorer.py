@@ -10,7 +10,7 @@ from rmtui.errors import InputError
 from rmtui.identity import require_same
 from rmtui.items import Image
 from rmtui.places import models_folder
-from rmtui.runs.locating import located, models_of, remember_models
+from rmtui.runs.locating import UsedModel, located, models_of, remember_models
 from rmtui.scorers.hosted import open_scorer
 from rmtui.scorers.protocol import Scorer
 from rmtui.scorers.spec import ScorerSpec
@@ -31,13 +31,17 @@ def spec_of(run: Run) -> ScorerSpec | None:
 
 def require_models(run: Run, spec: ScorerSpec) -> ScorerSpec:
     """Before a stored run's scorer is started."""
-    for role, folder, _ in models_of(spec.stated(), run.identity):
-        if not Path(folder).expanduser().exists():
-            raise InputError(
-                f"The {role} of the run {run.name!r} is no longer in {folder}, and no copy of it "
-                f"was found. Put the bundle, or a link to it, into {models_folder()}.{_or(run)}"
-            )
+    for model in models_of(spec.stated(), run.identity):
+        if not Path(model.folder).expanduser().exists():
+            raise InputError(lost_model(run, model))
     return spec
+
+
+def lost_model(run: Run, model: UsedModel) -> str:
+    return (
+        f"The {model.role} of the run {run.name!r} is no longer in {model.folder}, and no copy of "
+        f"it was found. Put the bundle, or a link to it, into {models_folder()}.{_or(run)}"
+    )
 
 
 def _or(run: Run) -> str:
