@@ -11,8 +11,8 @@ from rmtui.identity import Identity, require_same
 from rmtui.runs.refining import Refinement
 from rmtui.runs.registration import with_data
 from rmtui.runs.selection import Selection
-from rmtui.runs.stored_scorer import parser_of
 from rmtui.runs.stored_data import file_and_run
+from rmtui.runs.stored_scorer import parser_of
 from rmtui.settings import RunSettings
 from rmtui.store.database import Store
 from rmtui.store.housekeeping import copy_run, left_behind

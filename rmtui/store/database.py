@@ -118,6 +118,8 @@ class Store:
     by a store that has one.
     """
 
+    config = CONFIG
+
     def __init__(
         self, path: PathLike[str] | str, save_headlines: SaveHeadlines | None = None
     ) -> None:
@@ -253,7 +255,7 @@ class Store:
         deadline = time.monotonic() + patience
         while True:
             try:
-                connection = duckdb.connect(self.path, read_only=read_only, config=CONFIG)
+                connection = duckdb.connect(self.path, read_only=read_only, config=self.config)
                 break
             except (duckdb.Error, UnicodeDecodeError) as error:
                 if not _is_busy(error):

@@ -198,6 +198,12 @@ def _record(dataset: str, item: Item) -> dict[str, Any]:
     }
 
 
+def item_of(row: Mapping[str, Any]) -> Item:
+    """From a row of the table whose JSON has been parsed."""
+    nested = ("messages", "response_parts", "response_messages", "extra", "tools")
+    return _item({**row, **{n: json.dumps(row[n]) for n in nested if row[n] is not None}}, {})
+
+
 def _item(record: Mapping[str, Any], paths: Mapping[str, str]) -> Item:
     if record["response_parts"]:
         responses = tuple(_content(r, paths) for r in json.loads(record["response_parts"]))
