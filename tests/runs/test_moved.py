@@ -27,8 +27,9 @@ def old(write_rows, tiny_bundle, tmp_path):
     """The folder with the images and the model of the unfinished run `r`."""
     (tmp_path / "old" / "data").mkdir(parents=True)
     model = shutil.copytree(tiny_bundle, tmp_path / "old" / "model")
+    spec = api.ScorerSpec(str(model), image_size=64)
     with pytest.raises(KeyboardInterrupt):
-        api.evaluate(write_rows(ROWS), model, name="r", image_size=64, on_event=stop_at_once)
+        api.evaluate(write_rows(ROWS), spec, name="r", on_event=stop_at_once)
     return tmp_path / "old"
 
 
