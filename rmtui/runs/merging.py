@@ -5,13 +5,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rmtui.data.stored import file_and_run
 from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress, Started
 from rmtui.identity import Identity, require_same
 from rmtui.runs.refining import Refinement
 from rmtui.runs.registration import with_data
 from rmtui.runs.selection import Selection
-from rmtui.runs.stored_data import file_and_run
 from rmtui.runs.stored_scorer import parser_of
 from rmtui.settings import RunSettings
 from rmtui.store.database import Store

@@ -1,0 +1,1 @@
+"""Packs: one file that takes runs to another machine."""
