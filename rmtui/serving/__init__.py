@@ -1,0 +1,1 @@
+"""`rmtui serve`: one loaded scorer behind HTTP, for trainers in other processes."""

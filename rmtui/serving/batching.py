@@ -1,0 +1,121 @@
+"""Merges the requests that wait into batches, each of which becomes one prefix tree."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+from rmtui.items import Item
+from rmtui.runs.loaded import LoadedScorer
+from rmtui.runs.scoring.outcomes import Outcome, score_items
+from rmtui.runs.selection import BATCH_ITEMS
+from rmtui.serving.limits import MAX_CHARACTERS, MAX_SEQUENCES, Load
+
+_PAUSE = 0.001
+"""Requests that follow each other within so many seconds are waited for."""
+_RETURN_SHARE, _RETURN_SECONDS = 0.05, 0.25
+"""The clients of a batch have this share of its time to come back, up to this long."""
+
+
+@dataclass(eq=False)
+class Job:
+    items: Sequence[Item]
+    load: Load
+    images: Mapping[Path, bytes]
+    has_waited: bool = False
+    answer: asyncio.Future[list[Outcome]] = field(default_factory=asyncio.Future)
+
+    def __post_init__(self) -> None:
+        self.group = self.items[0].cluster
+
+
+def next_batch(waiting: Sequence[Job]) -> list[Job]:
+    """The oldest jobs, each with all later ones on its prompt or image."""
+    groups: defaultdict[str, list[Job]] = defaultdict(list)
+    for job in waiting:
+        groups[job.group].append(job)
+    *older, newest = groups.values()
+    # With fewer rollouts than an older prompt, the rest of the newest one's are on their way.
+    if len(newest) < max(map(len, older), default=0) and not newest[0].has_waited:
+        newest[0].has_waited = True
+    else:
+        older.append(newest)
+    batch, load = list[Job](), Load()
+    for group in older:
+        for job in group:
+            batch.append(job)
+            load += job.load
+            if load.sequences >= MAX_SEQUENCES or load.characters >= MAX_CHARACTERS:
+                return batch
+        if load.sequences >= BATCH_ITEMS:
+            break
+    return batch
+
+
+class Batcher:
+    def __init__(self, scorer: LoadedScorer) -> None:
+        self._scorer, self._arrival = scorer, asyncio.Event()
+        self._waiting: dict[Job, None] = {}
+
+    async def score(self, job: Job) -> list[Outcome]:
+        """A job whose client has left is dropped, unless the model has begun it."""
+        self._waiting[job] = None
+        self._arrival.set()
+        try:
+            return await job.answer
+        finally:
+            self._waiting.pop(job, None)
+
+    async def run(self) -> None:
+        clients, expected_by = 0, 0.0
+        while True:
+            while not self._waiting:
+                await self._arrives(None)
+            while len(self._waiting) < BATCH_ITEMS:
+                left = expected_by - time.monotonic() if len(self._waiting) < clients else 0
+                if not await self._arrives(max(left, _PAUSE)):
+                    break
+            if self._waiting:
+                for job in (batch := next_batch(list(self._waiting))):
+                    del self._waiting[job]
+                began = time.monotonic()
+                await self._answer(batch)
+                ended, clients = time.monotonic(), len(batch) + len(self._waiting)
+                expected_by = ended + min(_RETURN_SHARE * (ended - began), _RETURN_SECONDS)
+
+    async def _arrives(self, seconds: float | None) -> bool:
+        self._arrival.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._arrival.wait()
+        return self._arrival.is_set()
+
+    async def _answer(self, batch: Sequence[Job]) -> None:
+        try:
+            outcomes = iter(await asyncio.to_thread(self._outcomes, batch))
+        except Exception as error:  # halved until the job that caused it stands alone
+            if len(batch) > 1:
+                await self._answer(batch[: len(batch) // 2])
+                await self._answer(batch[len(batch) // 2 :])
+            elif not batch[0].answer.done():
+                batch[0].answer.set_exception(error)
+            return
+        for job in batch:
+            own = list(islice(outcomes, len(job.items)))
+            if not job.answer.done():
+                job.answer.set_result(own)
+
+    def _outcomes(self, batch: Sequence[Job]) -> list[Outcome]:
+        items = (item for job in batch for item in job.items)
+        images = {path: content for job in batch for path, content in job.images.items()}
+        try:
+            for path, content in images.items():
+                path.write_bytes(content)
+            return score_items(self._scorer, [replace(i, row=n) for n, i in enumerate(items)])
+        finally:
+            for path in images:
+                path.unlink(missing_ok=True)
