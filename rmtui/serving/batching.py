@@ -15,10 +15,10 @@ from rmtui.runs.scoring.outcomes import Outcome, score_items
 from rmtui.runs.selection import BATCH_ITEMS
 from rmtui.serving.limits import MAX_CHARACTERS, MAX_SEQUENCES, Load
 
-_PAUSE = 0.001
-"""Requests that follow each other within so many seconds are waited for."""
-_RETURN_SHARE, _RETURN_SECONDS = 0.05, 0.25
-"""The clients of a batch have this share of its time to come back, up to this long."""
+_IDLE_SHARE = 0.03
+"""The model may wait for one more request for this share of the last batch's time. In seconds,
+it waits at most:"""
+_ALONE, _IN_A_BURST, _FOR_A_CLIENT = 0.002, 0.01, 0.25
 
 
 @dataclass(eq=False)
@@ -60,6 +60,7 @@ class Batcher:
     def __init__(self, scorer: LoadedScorer) -> None:
         self._scorer, self._arrival = scorer, asyncio.Event()
         self._waiting: dict[Job, None] = {}
+        self._ended, self._clients, self._spare = 0.0, 0, _IN_A_BURST
 
     async def score(self, job: Job) -> list[Outcome]:
         """A job whose client has left is dropped, unless the model has begun it."""
@@ -71,21 +72,27 @@ class Batcher:
             self._waiting.pop(job, None)
 
     async def run(self) -> None:
-        clients, expected_by = 0, 0.0
         while True:
             while not self._waiting:
                 await self._arrives(None)
-            while len(self._waiting) < BATCH_ITEMS:
-                left = expected_by - time.monotonic() if len(self._waiting) < clients else 0
-                if not await self._arrives(max(left, _PAUSE)):
-                    break
+            # A timer cannot wait for less than a millisecond.
+            while (seconds := self._patience()) >= 0.001 and await self._arrives(seconds):
+                pass
             if self._waiting:
                 for job in (batch := next_batch(list(self._waiting))):
                     del self._waiting[job]
                 began = time.monotonic()
                 await self._answer(batch)
-                ended, clients = time.monotonic(), len(batch) + len(self._waiting)
-                expected_by = ended + min(_RETURN_SHARE * (ended - began), _RETURN_SECONDS)
+                self._ended, self._clients = time.monotonic(), len(batch) + len(self._waiting)
+                self._spare = _IDLE_SHARE * (self._ended - began)
+
+    def _patience(self) -> float:
+        """A client that was just answered sends its next request, on a prompt that others have."""
+        count = len(self._waiting)
+        if count >= BATCH_ITEMS:
+            return 0
+        due = self._ended + min(self._spare, _FOR_A_CLIENT) if count < self._clients else 0
+        return max(due - time.monotonic(), min(self._spare, _IN_A_BURST if count > 1 else _ALONE))
 
     async def _arrives(self, seconds: float | None) -> bool:
         self._arrival.clear()
