@@ -27,16 +27,16 @@ def _standing(old: Path) -> Path:
     return next((folder for folder in old.parents if os.path.isdir(folder)), Path())
 
 
-def _moves(old: Path, store: Path | None) -> Iterator[tuple[str, str]]:
+def _moves(old: Path, store: str) -> Iterator[tuple[str, str]]:
     """Each is a beginning of the old path, and a folder that may have taken its place."""
-    near = [*(store.parents if store else ())]
+    near = [*Path(store).parents]
     for folder in dict.fromkeys([Path.cwd(), _standing(old)]):
         near += [folder, *(map(Path, subfolders(folder)) if folder != folder.parent else ())]
     starts = [str(start) for start in (old, *old.parents) if start.name]
     return ((start, root) for root in dict.fromkeys(map(str, near)) for start in starts)
 
 
-def places_for(old: str, store: Path | None) -> Iterator[str]:
+def places_for(old: str, store: str) -> Iterator[str]:
     """Every ending of the path, under the folders around the store, the old place and this one."""
     return (root + old.removeprefix(start) for start, root in _moves(Path(old), store))
 
@@ -44,7 +44,7 @@ def places_for(old: str, store: Path | None) -> Iterator[str]:
 class ImageFinder:
     """Images move together, so a move that explained one is tried first for the next."""
 
-    def __init__(self, store: Path | None) -> None:
+    def __init__(self, store: str) -> None:
         self._store, self._known = store, list[tuple[str, str]]()
         self._failed = Counter[Path]()
 

@@ -67,17 +67,17 @@ def remember_models(about: ScorerInfo) -> None:
             write_whole(sightings_folder() / digest(model.identity), fsencode(model.folder))
 
 
-def _candidates(model: UsedModel, store: Path | None) -> Iterator[str]:
+def _candidates(model: UsedModel, store: str) -> Iterator[str]:
     yield model.folder
     if store:
-        yield from subfolders(store.parent / models_folder().name)
+        yield from subfolders(Path(store).parent / models_folder().name)
     yield from subfolders(models_folder())
     with suppress(OSError):
         yield fsdecode((sightings_folder() / digest(model.identity)).read_bytes())
     yield from places_for(model.folder, store)
 
 
-def find_bundle(model: UsedModel, store: Path | None) -> Bundle | None:
+def find_bundle(model: UsedModel, store: str) -> Bundle | None:
     """By the hashes in its manifest. Whoever loads it checks its files against those."""
     folders = (each for each in _candidates(model, store) if isfile(join(each, MANIFEST)))
     return next(filter(None, (unchanged_bundle(each, model.identity) for each in folders)), None)

@@ -379,10 +379,10 @@ def confine(connection: Connection) -> None:
             connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 
-def path_of(connection: Connection) -> Path | None:
+def path_of(connection: Connection) -> str:
     """The store's file. A copy in memory has none."""
     query = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
-    return Path(path) if (path := scalar(connection, query)) else None
+    return scalar(connection, query) or ""
 
 
 def literal(text: str) -> str:

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
@@ -61,7 +60,7 @@ class Run:
     updated: datetime = field(default_factory=now)
     omitted: Mapping[str, int] = field(default_factory=dict)
     """By kind of part, the items in which the chat template left one out."""
-    store: Path | None = field(default=None, compare=False)
+    store: str = field(default="", compare=False)
     """The file that it was read from."""
 
     @property

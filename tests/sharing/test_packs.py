@@ -61,8 +61,9 @@ def holders(pack, *secrets):
 
 
 def review(store, name, row):
+    dataset = find_run(store, name).dataset
     with store.write() as connection:
-        (item,) = load_items(connection, find_run(store, name).dataset, [row])
+        (item,) = load_items(connection, dataset, [row])
         save_reviews(connection, [Review.of(item, LOGIN, [1])])
 
 
@@ -127,9 +128,9 @@ def test_every_kind_of_run_and_finding_arrives(rmtui, sql, tmp_path, arrive):
         names = sql(
             "SELECT view_name FROM duckdb_views() WHERE schema_name = 'main' AND NOT internal"
         )
-        places = "'data_path', 'settings', 'reviewer', 'change', 'detail', 'candidate', 'reference'"
+        places = "data_path settings messages reviewer change detail candidate reference".split()
         with duckdb.connect(open_store().path, read_only=True) as connection:
-            query = f"SELECT COLUMNS(lambda c: c NOT IN ({places})) FROM {{view_name}} ORDER BY ALL"
+            query = f"SELECT COLUMNS(lambda c: c NOT IN {places}) FROM {{view_name}} ORDER BY ALL"
             return {
                 name["view_name"]: connection.execute(query.format(**name)).fetchall()
                 for name in names
