@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from filelock import FileLock
 
 from rmtui.data.files.table_rows import field_key
 from rmtui.data.formats.plain import FIELDS
@@ -17,7 +19,7 @@ from rmtui.data.images import open_image
 from rmtui.data.messages import is_conversation
 from rmtui.errors import InputError
 from rmtui.files import check_output, write_output
-from rmtui.items import Content, Image, Item, Message, Transcript
+from rmtui.items import Content, Image, Item, Message, Transcript, digest
 from rmtui.places import extracted_images_folder
 from rmtui.settings import RunSettings
 
@@ -148,7 +150,8 @@ class DraftFolder:
         except InputError as error:
             raise InputError(f"Nothing was written, as only images are copied. {error}") from None
         real = Path(image.path).resolve()
-        if not any(map(real.is_relative_to, self._roots)):
+        # Data can name a file by its hash, as rmtui does its own, only if it knows the content.
+        if real.stem != image.hash and not any(map(real.is_relative_to, self._roots)):
             raise InputError(
                 f"Nothing was written, as the image {real} lies outside the data's folder. If it "
                 "may be shared, name a folder that holds it as the image root (--image-root DIR)."
@@ -156,11 +159,11 @@ class DraftFolder:
 
 
 def image_roots(data_path: str, settings: RunSettings, others: Iterable[Path] = ()) -> list[Path]:
-    """The folders of a run's data, that of the images that were embedded in it, and `others`."""
+    """The folders of a run's data, and `others`."""
     places = map(Path, filter(None, data_path.split(os.pathsep)))
     folders = (place if place.is_dir() else place.parent for place in places if _is_known(place))
     named = settings.get("reading", {}).get("image_root")
-    return [*folders, extracted_images_folder(), *([Path(named)] if named else []), *others]
+    return [*folders, *([Path(named)] if named else []), *others]
 
 
 def _is_known(place: Path) -> bool:
@@ -170,12 +173,22 @@ def _is_known(place: Path) -> bool:
 
 @contextmanager
 def new_data_folder(folder: Path, roots: Iterable[Path] = ()) -> Iterator[DraftFolder]:
-    """The folder appears whole when the block ends, or not at all."""
+    """The folder appears whole when the block ends, or not at all.
+
+    A kill may leave a hidden draft beside it, which the next try removes.
+    """
     folder = folder.expanduser().absolute()
+    prefix = f".rmtui-{digest(folder.name)[:8]}-"
     check_output(folder, "exists, and was left as it is. Name a new folder.", folder=True)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.parent, prefix=".rmtui-") as scratch:
+        for left in folder.parent.glob(f"{prefix}*"):
+            with suppress(OSError), FileLock(left / "lock", timeout=0):
+                shutil.rmtree(left)
+        with (
+            TemporaryDirectory(dir=folder.parent, prefix=prefix) as scratch,
+            FileLock(Path(scratch, "lock")),
+        ):
             draft = Path(scratch, "draft")
             draft.mkdir()
             yield DraftFolder(draft, roots)
