@@ -65,16 +65,48 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Shaded:
+    """Text with a figure after it. `shade` runs from -1 to 1, and at 0 it has no colour."""
+
+    text: str
+    figure: str
+    shade: float
+
+    def __str__(self) -> str:
+        return f"{self.text}[{self.figure}]" if self.shade and self.figure else self.text
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """Rows of equal cells, laid over a JPEG image if there is one. A cell's text is its figure."""
+
+    image: bytes | None
+    rows: Sequence[Sequence[Shaded]]
+
+    @property
+    def cells(self) -> list[Shaded | str]:
+        """As lines of text."""
+        width = max(len(cell.text) for row in self.rows for cell in row) + 1
+        lines = ([Shaded(c.text.rjust(width), "", c.shade) for c in row] for row in self.rows)
+        return [part for line in lines for part in (*line, "\n")][:-1]
+
+
+@dataclass(frozen=True)
 class Passage:
     label: str
-    parts: Sequence[str | bytes | None]
+    parts: Sequence[str | bytes | Shaded | HeatMap | None]
     """Text and JPEG images. None is an image that could not be opened."""
     tone: Literal["plain", "good", "bad"] = "plain"
 
     @property
-    def text(self) -> str:
+    def pieces(self) -> list[str | Shaded]:
         """For the writers that show no images."""
-        return "".join(part if isinstance(part, str) else "[image]\n" for part in self.parts)
+        parts = (p for each in self.parts for p in getattr(each, "cells", [each]))
+        return [part if isinstance(part, str | Shaded) else "[image]\n" for part in parts]
+
+    @property
+    def text(self) -> str:
+        return "".join(map(str, self.pieces))
 
 
 @dataclass(frozen=True)

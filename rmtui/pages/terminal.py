@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from rmtui.pages.model import Example, Page, Section, Table
+from rmtui.pages.model import Example, Page, Section, Shaded, Table
 from rmtui.pages.plots import draw
 from rmtui.pages.printable import printable
 from rmtui.pages.styled import FAINT, plain
@@ -60,11 +60,17 @@ def _table(table: Table, console: Console, width: int) -> Iterator[list[Text]]:
         lines = []
 
 
+def _colour(piece: str | Shaded) -> str:
+    if isinstance(piece, str) or not piece.shade:
+        return ""
+    return ("bold " if abs(piece.shade) > 0.5 else "") + ("green" if piece.shade > 0 else "red")
+
+
 def _example(example: Example) -> Iterator[Text]:
     yield plain(example.title, "bold")
     for passage in (*example.passages, *example.alternatives, *example.details):
         yield plain(f"{passage.label}:", _TONES[passage.tone])
-        yield plain(passage.text)
+        yield Text().join(plain(piece, _colour(piece)) for piece in passage.pieces)
 
 
 def _blocks(section: Section, console: Console, width: int) -> Iterator[Iterable[Text]]:

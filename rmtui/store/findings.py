@@ -21,6 +21,7 @@ _DERIVED = {
     "bon": ("bon", "run_id = $1", f"gold_run = {_NAME}"),
     "correlations": ("bon", f"list_contains(runs, {_NAME})", "list_contains(other_runs, $1)"),
     "win_rates": ("winrate", "run_id = $1", "false"),
+    "explanations": ("explain", "run_id = $1", "false"),
 }
 """By table: the command that fills it, a run's own rows, and other rows that rest on the run."""
 _STALE_CURATION = (

@@ -6,6 +6,8 @@ from typing import Literal
 
 from rmtui.events import Progress
 
+Level = Literal["passage", "sentence", "phrase", "word"]
+
 
 @dataclass(frozen=True)
 class Span:
@@ -15,7 +17,7 @@ class Span:
     start: int
     end: int
     effect: float
-    level: Literal["passage", "sentence", "phrase", "word"]
+    level: Level
     clear: bool = False
     """Its effect is large enough to mean something."""
 
