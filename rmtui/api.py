@@ -180,16 +180,17 @@ def report(
     *,
     rules: str | None = None,
     harnesses: bool = False,
+    reviews: bool = False,
     db: Place | None = None,
 ) -> Report:
     """`rmtui report`."""
-    return build_report(open_store(db), run, rules, harnesses=harnesses)
+    return build_report(open_store(db), run, rules, harnesses=harnesses, reviews=reviews)
 
 
-def compare(*runs: str | Report, rules: str | None = None, db: Place | None = None) -> Comparison:
+def compare(*runs: str | Report, rules: str | None = None, reviews: bool = False, db: Place | None = None) -> Comparison:
     """`rmtui compare`: each run against the first."""
     names = [run if isinstance(run, str) else run.run.name for run in runs]
-    return compare_runs(open_store(db), names, rules)
+    return compare_runs(open_store(db), names, rules, reviews=reviews)
 
 
 def jury(
@@ -200,12 +201,13 @@ def jury(
     folds: int = 5,
     seed: int = 0,
     rules: str | None = None,
+    reviews: bool = False,
     db: Place | None = None,
 ) -> JuryReport:
     """`rmtui jury`: stores the combination of the runs as the run `name`."""
     names = [run if isinstance(run, str) else run.run.name for run in runs]
     method = Method(by, folds, seed)
-    return make_jury(open_store(db), names, name, method, rules=rules, complete=complete)
+    return make_jury(open_store(db), names, name, method, rules=rules, complete=complete, reviews=reviews)
 
 
 def sweep(

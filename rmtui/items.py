@@ -324,6 +324,22 @@ class Item:
         found = lists.items() if isinstance(lists, dict) else ()
         return {n: v for n, v in found if isinstance(v, list) and len(v) == len(self.responses)}
 
+    def relabelled(self, order: Sequence[int], n_chosen: int) -> Item:
+        """With the responses at these positions, the first `n_chosen` chosen. Its gold is gone."""
+        extra = dict(self.extra)
+        if lists := self.per_response:
+            extra[PER_RESPONSE] = {name: [each[n] for n in order] for name, each in lists.items()}
+        if isinstance(votes := extra.get(VOTES), list):
+            extra[VOTES] = [order.index(vote) if vote in order else vote for vote in votes]
+        return replace(
+            self,
+            responses=tuple(self.responses[n] for n in order),
+            source_positions=tuple(self.source_positions[n] for n in order),
+            n_chosen=n_chosen,
+            gold=None,
+            extra=extra,
+        )
+
     def with_contents(self, edit: Callable[[Content], Content]) -> Item:
         """The item with the content of every message changed, in the prompt and the responses."""
         return replace(
@@ -359,6 +375,10 @@ class Judgement:
     # Under a rubric. Not in the repr, by whose hash an import is known again.
     criterion: str | None = field(default=None, repr=False)
     weight: float | None = field(default=None, repr=False)
+
+    def reordered(self, order: Sequence[int]) -> Judgement:
+        verdict = None if self.verdict is None else order.index(self.verdict)
+        return replace(self, shown=tuple(map(order.index, self.shown)), verdict=verdict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -424,6 +444,17 @@ class Result:
     @property
     def omitted(self) -> set[str]:
         return {kind for given in self.inputs for kind in given.omitted or ()}
+
+    def reordered(self, order: Sequence[int]) -> Result:
+        """For the item whose responses are those at these positions of this one's."""
+        readings = (replace(each, position=order.index(each.position)) for each in self.readings)
+        return replace(
+            self,
+            scores=self.scores and tuple(self.scores[n] for n in order),
+            judgements=tuple(each.reordered(order) for each in self.judgements),
+            readings=tuple(sorted(readings, key=lambda each: each.position)),
+            inputs=tuple(replace(i, shown=tuple(map(order.index, i.shown))) for i in self.inputs),
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,6 +68,9 @@ class JuryRecord(TypedDict):
     warnings: list[str]
     method: Mapping[str, Any]
     scorers: list[JurorRecord]
+    complete: NotRequired[bool]
+    corrections: NotRequired[list[tuple[Any, ...]]]
+    """The reviewers' labels that it was made with: each row, and the fields of its `Correction`."""
 
 
 class OptimisationRecord(TypedDict):

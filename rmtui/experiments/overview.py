@@ -59,13 +59,12 @@ def findings(store: Store, run: Run) -> list[Section]:
 
 
 def full_page(store: Store, report: Report, *, failing: bool = False) -> Page:
-    page, before, after = report.page(), [], findings(store, report.run)
-    if not report.is_reviewed:  # the store's columns follow the data's own labels
-        with store.read() as connection:
-            before = list(_profiles(StoredRun(connection, report.run)))
-        if failing:
-            worst = failing_section(store, report)
-            after += [worst] if worst.examples else []
+    page, after = report.page(), findings(store, report.run)
+    with store.read() as connection:
+        before = list(_profiles(StoredRun(connection, report.run)))
+    if failing:
+        worst = failing_section(store, report)
+        after += [worst] if worst.examples else []
     return replace(page, sections=[*page.sections[:1], *before, *page.sections[1:], *after])
 
 
@@ -76,9 +75,9 @@ def render_report(store: Store, report: Report, format: str) -> bytes:
 
 
 def run_page(store: Store, run: Run) -> Page:
-    return full_page(store, build_report(store, run.name))
+    return full_page(store, build_report(store, run.name, reviews=run.reviews.applied))
 
 
 def contrast(store: Store, run: Run, against: Run) -> Comparison:
     """What `rmtui compare` finds, without its list of items."""
-    return compare_runs(store, [against.name, run.name], listed=False)
+    return compare_runs(store, [against.name, run.name], listed=False, reviews=run.reviews.applied)

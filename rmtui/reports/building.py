@@ -5,21 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from rmtui.analysis.calibration import calibration, calibration_of, fitted_scale
+from rmtui.analysis.calibration import calibration_of, fitted_scale
 from rmtui.analysis.criteria import CriterionFigures, criterion_figures
 from rmtui.analysis.harnesses import treated, treatments
 from rmtui.analysis.judges import Judgements, answer_counts, position_figures, valid_mass
 from rmtui.analysis.labels import Separation, annotators, lack_of_preference, separation
-from rmtui.analysis.reviews import apply_reviews
 from rmtui.analysis.rules import plain
-from rmtui.analysis.rules.registry import RULES, rules_named
+from rmtui.analysis.rules.registry import RULES
 from rmtui.analysis.rules.terms import Case, Rules, cases_of
 from rmtui.data.recipes.recipe import Recipe
 from rmtui.items import Scored
 from rmtui.reports.finding import main_finding, next_step
 from rmtui.reports.grouping import group_by
 from rmtui.reports.kinds import with_own_findings
-from rmtui.reports.marks import Marks, load_cases, unmarkable
+from rmtui.reports.marks import Marks, load_cases, rules_for, unmarkable
 from rmtui.reports.quantisation import quantisation_of
 from rmtui.reports.report import Report
 from rmtui.reports.sections import sections_of
@@ -29,7 +28,7 @@ from rmtui.runs.stored_scorer import recipe_of
 from rmtui.scorers.verdicts import tally
 from rmtui.store.database import Store
 from rmtui.store.loading import StoredRun, collector_paused
-from rmtui.store.reviews import load_preferences
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run, find_run
 
 
@@ -141,21 +140,18 @@ def build_report(
     reviews: bool = False,
     by: str | None = None,
 ) -> Report:
-    """Without `rules`, those of the benchmark that the data was recognised as."""
+    """Without `rules`, those of the benchmark that the data was recognised as. With `reviews`,
+    every figure follows the reviewers' labels."""
     run = find_run(store, name)
-    chosen = rules_named(run.rules if rules is None else rules)
     with store.read() as connection:
-        stored = StoredRun(connection, run)
+        (run,) = with_reviews(connection, [run], reviews)
+        stored, chosen = StoredRun(connection, run), rules_for([run], rules)
         judgements: Judgements = stored.judgements
         # Unless one of these holds, a row that has a winner adds only its credit and its margins.
         needs_all = any((harnesses, judgements, _is_absolute(run), "training" in run.settings))
         needs_all |= run.kind in ("steps", "implicit")
-        regraded = reviews or chosen is not plain.RULES
+        regraded = chosen is not plain.RULES
         rows = stored.rows if needs_all or regraded else stored.undecided_rows
-        reviewed: dict[str, int] = {}
-        if reviews:
-            preferences = load_preferences(connection, run.dataset)
-            rows, judgements, reviewed = apply_reviews(rows, judgements, preferences)
         cases = cases_of(rows, judgements, stored.extras(chosen.extras), ties=chosen.marks_ties)
         marked = load_cases(stored, chosen) if chosen.figure else cases
         of_steps = bool(RULES[run.rules].figure)
@@ -169,11 +165,7 @@ def build_report(
         mass = valid_mass(judgements, stored.step_masses if run.kind == "steps" else ())
         calibrated = None
         if scale := log_odds_scale(run, rows, judgements):
-            calibrated = (
-                calibration(rows, scale=scale)
-                if reviews
-                else calibration_of(stored.pair_margins[0], stored.pair_margins[1], scale=scale)
-            )
+            calibrated = calibration_of(stored.pair_margins[0], stored.pair_margins[1], scale=scale)
         under_plain = marks if chosen is plain.RULES else Marks.plain(stored.columns)
         run = replace(run, done=len(stored.columns.row))  # it may have grown since it was found
         quantised = quantisation_of(stored, chosen)
@@ -182,6 +174,7 @@ def build_report(
         total, overall, groups = marks.allowing_for_stop(stored)
         grouping = None if by is None else group_by(stored, marks, by)
         work, first_failure = stored.work, stored.first_problem("failed")
+    reviewed = {f"{name}_by_review": n for name, n in run.reviews.counts.items() if reviews}
     partial = why_partial(chosen, run, run.done, marks.members)
     report = Report(
         run=run,

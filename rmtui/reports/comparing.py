@@ -14,13 +14,12 @@ from rmtui.analysis.intervals import (
     holm,
 )
 from rmtui.analysis.rules import plain
-from rmtui.analysis.rules.registry import rules_named
 from rmtui.analysis.rules.terms import Case, Rules
 from rmtui.errors import InputError
 from rmtui.items import Work
 from rmtui.reports.comparison import Change, Comparison, Contrast, RankedRun
 from rmtui.reports.leaderboard import Rank
-from rmtui.reports.marks import Array, Marks, load_cases, unmarkable
+from rmtui.reports.marks import Array, Marks, load_cases, rules_for, unmarkable
 from rmtui.reports.quantisation import Quantisation, quantisation_of
 from rmtui.reports.warnings import why_partial
 from rmtui.runs.caveats import caveats, verification_of
@@ -28,6 +27,7 @@ from rmtui.runs.kinds import kind_of
 from rmtui.store.database import Connection, Store
 from rmtui.store.joining import SharedItems, shared_items
 from rmtui.store.loading import STATUSES, StoredRun, collector_paused
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run, find_runs
 
 _PROMPT_CHARACTERS = 200
@@ -234,6 +234,7 @@ def compare_runs(
     baseline: str | None = None,
     *,
     listed: bool = True,
+    reviews: bool = False,
 ) -> Comparison:
     """Differences are from `baseline`, or else the first run. Mixed benchmarks get plain rules.
 
@@ -244,7 +245,7 @@ def compare_runs(
     runs = list({run.run_id: run for run in found}.values())
     if len(runs) < 2:
         raise InputError("A comparison needs two different runs. For one, use `rmtui report`.")
-    return comparison_of(store, runs, rules, listed=listed, ranked=listed)
+    return comparison_of(store, with_reviews(store, runs, reviews), rules, listed=listed, ranked=listed)
 
 
 @collector_paused()
@@ -259,8 +260,7 @@ def comparison_of(
 ) -> Comparison:
     """With `rows`, only on those of the first run. A difference is over the items that both runs
     answered."""
-    named = {run.rules for run in runs}
-    chosen = rules_named(rules or (named.pop() if len(named) == 1 else "plain"))
+    chosen = rules_for(runs, rules or None)
     with store.read() as connection:
         sides, shared = _sides(connection, runs, chosen, rows)
         first, *others = sides

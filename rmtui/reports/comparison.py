@@ -94,6 +94,7 @@ class Comparison:
             "rules": self.rules,
             "n": self.n,
             "baseline": self.baseline,
+            "reviews": next(s.run for s in self.standings if s.run.name == self.baseline).reviews.as_json(),
             "runs": [_standing_json(standing) for standing in self.standings],
             "differences": [_contrast_json(contrast) for contrast in self.contrasts],
             "warnings": self.warnings,
@@ -120,6 +121,7 @@ def _standing_json(standing: RankedRun) -> dict[str, Any]:
         "items_per_second": standing.items_per_second,
         "verification": standing.verification,
         "left_out": rows_left_out(run),
+        "reviews": run.reviews.as_json(),
     }
 
 

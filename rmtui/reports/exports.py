@@ -19,11 +19,10 @@ from rmtui.reports.report import Report
 from rmtui.reports.tabular import write_csv
 from rmtui.steps import labels_of
 from rmtui.store.database import Store
-from rmtui.store.items import load_items, load_preview
+from rmtui.store.items import load_preview
 from rmtui.store.loading import StoredRun, collector_paused
 from rmtui.store.parquet import as_parquet
 from rmtui.store.query import Answer
-from rmtui.store.results import load_results
 
 COLUMNS = {
     "run": "VARCHAR",
@@ -123,8 +122,9 @@ def _rewardbench_scores(store: Store, report: Report) -> dict[str, Any]:
     """One entry per item in each list, as in `eval-set-scores/`: version 1 if all are pairs."""
     rules = RULES[report.rules]
     with store.read() as connection:
-        marks = rules.mark(load_cases(StoredRun(connection, report.run), rules))
-        items = load_items(connection, report.run.dataset, [mark.row.row for mark in marks])
+        stored = StoredRun(connection, report.run)
+        marks = rules.mark(load_cases(stored, rules))
+        items = stored.items([mark.row.row for mark in marks])
     texts = [[_conversation(item, response) for response in item.responses] for item in items]
     numbers: list[Sequence[float | None]] = [
         mark.row.scores or [None] * len(mark.row.lengths) for mark in marks
@@ -199,11 +199,12 @@ def _example(item: Item, result: Result, credit: float, previews: Previews) -> E
 def failing_section(store: Store, report: Report) -> Section:
     run, rules = report.run, RULES[report.rules]
     with store.read() as connection:
-        marks = rules.mark(load_cases(StoredRun(connection, run), rules))
+        stored = StoredRun(connection, run)
+        marks = rules.mark(load_cases(stored, rules))
         wrong = [mark for mark in marks if mark.credit is not None and mark.credit < 1]
         credits = {m.row.row: m.credit or 0.0 for m in sorted(wrong, key=_severity)[:SHOWN]}
-        items = {item.row: item for item in load_items(connection, run.dataset, credits)}
-        results = {r.row: r for r in load_results(connection, run.run_id, list(credits))}
+        items = {item.row: item for item in stored.items(credits)}
+        results = {r.row: r for r in stored.results(list(credits))}
         keys = {image.key for item in items.values() for image in item.images}
         previews = {key: load_preview(connection, key) for key in keys}
     worst = [

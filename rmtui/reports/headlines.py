@@ -24,7 +24,7 @@ class Headline:
 
 
 def own_marks(stored: StoredRun) -> Marks:
-    rules = rules_named(stored.run.rules)
+    rules = rules_named(stored.run.usual_rules)
     if rules is plain.RULES:
         return Marks.plain(stored.columns)
     return Marks.of(rules, load_cases(stored, rules))

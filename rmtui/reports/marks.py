@@ -21,6 +21,7 @@ from rmtui.analysis.intervals import (
     proportion,
 )
 from rmtui.analysis.rules import plain
+from rmtui.analysis.rules.registry import rules_named
 from rmtui.analysis.rules.steps import PRMBENCH, by_falls, step_cases
 from rmtui.analysis.rules.terms import Case, Rules, cases_of
 from rmtui.analysis.steps import Tally, linearised
@@ -61,6 +62,19 @@ def group_json(group: Group | None) -> dict[str, Any]:
         "dropped": group.dropped,
         "parts": group.parts,
     }
+
+
+def rules_for(runs: Sequence[Run], name: str | None = None) -> Rules:
+    """Those that are named, or else the runs' own. Mixed benchmarks get the plain ones."""
+    usual = {run.usual_rules for run in runs}
+    if name is None:
+        return rules_named(usual.pop() if len(usual) == 1 else "plain")
+    if rules_named(name) is not plain.RULES and runs[0].reviews.applied:
+        raise InputError(
+            f"The {name} rules rest on their benchmark's own labels, so --reviews uses the plain "
+            "rules. Leave out one of the two options."
+        )
+    return rules_named(name)
 
 
 def unmarkable(run: Run, rules: Rules) -> InputError:
@@ -222,7 +236,8 @@ class Marks:
     def allowing_for_stop(self, stored: StoredRun) -> Totals:
         """`pooled`, `overall` and `groups`, wider where `--precision` stopped on that figure."""
         stopped = stored.run.settings.get("stopped")
-        if not (stopped and (followed := Marks.plain(stored.columns).pooled)):
+        own = StoredRun(stored.connection, stored.run.unreviewed) if stored.run.corrections else stored
+        if not (stopped and (followed := Marks.plain(own.columns).pooled)):
             return self.pooled, self.overall, self.groups
 
         def widened(group: Group) -> Group:

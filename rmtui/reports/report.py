@@ -87,11 +87,6 @@ class Report:
         names = RULES[self.rules].own_groups(self.groups)
         return fmean(self.groups[name].accuracy.value for name in names) if names else None
 
-    @property
-    def is_reviewed(self) -> bool:
-        """It follows the reviewers' labels."""
-        return "confirmed_by_review" in self.counts
-
     def page(self) -> Page:
         run, step, finding = self.run, self.next_step, self.finding
         if step:
@@ -131,6 +126,7 @@ class Report:
                 for kind, groups in self.breakdowns.items()
             },
             "counts": self.counts,
+            "reviews": self.run.reviews.as_json(),
             "treated": {state: asdict(found) for state, found in self.treated.items()},
             "harnesses": [asdict(treatment) for treatment in self.harnesses],
             "published": [_published_json(entry) for entry in self.published],

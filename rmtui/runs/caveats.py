@@ -70,7 +70,23 @@ def omissions_of(model: str, items: Mapping[str, int]) -> str:
     return f"{model} did not see everything: its chat template leaves out {kinds}."
 
 
+def _reviews(run: Run) -> Iterator[str]:
+    found = run.reviews
+    counts = ", ".join(f"{count:,} {name}" for name, count in found.counts.items() if count)
+    reviews = f"the reviews of {counted(found.items, 'item')} of {run.data} ({counts})"
+    if not found.applied:
+        if found.items:
+            yield f"These figures do not follow {reviews}. Add --reviews to apply them."
+        return
+    rules = "" if run.rules == "plain" else f" The plain rules stand in for the {run.rules} rules."
+    if found.items:
+        yield f"These figures follow {reviews}, and not the data's labels alone.{rules}"
+    else:
+        yield f"--reviews changes no label: no item of {run.data} in these figures has one.{rules}"
+
+
 def _caveats(run: Run) -> Iterator[str]:
+    yield from _reviews(run)
     yield from kind_of(run).caveats(run)
     for role, outcome in _verifications(run):
         if outcome and not outcome["passed"]:

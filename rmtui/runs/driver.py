@@ -208,8 +208,8 @@ class ReusingScorer:
                 )
 
     def _shown(self, item: Item) -> object:
-        """What a result depends on beyond the item's hash. It names responses by position."""
-        return item.response_hashes, [column_text(item, name) for name in self.about.shown_columns]
+        """What a result depends on beyond the item's hash."""
+        return [column_text(item, name) for name in self.about.shown_columns]
 
     def recall(self, items: Sequence[Item]) -> list[Result]:
         from rmtui.store.results import load_earlier

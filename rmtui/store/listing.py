@@ -49,7 +49,7 @@ TAGS = {
         SELECT "row", unnest(coalesce(
             try_cast(extra -> 'error_types' AS VARCHAR[]), [extra ->> 'error_types'])) AS tag
         FROM stored.items WHERE dataset = $dataset AND contains(extra, 'error_types')
-        UNION SELECT "row", error_type FROM stored.items JOIN main.reviews USING (item)
+        UNION SELECT "row", error_type FROM stored.items JOIN main.tags USING (item)
         WHERE dataset = $dataset""",
     "bias_tag": 'SELECT "row", tag FROM main.error_tags WHERE run = $name',
 }

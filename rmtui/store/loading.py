@@ -9,15 +9,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rmtui.items import VOTES, Item, Judgement, Scored, Status, Work
+from rmtui.items import VOTES, Item, Judgement, Result, Scored, Status, Work
 from rmtui.store.database import INTEGERS, Connection, records, scalar
 from rmtui.store.items import load_items
-from rmtui.store.joining import graded
+from rmtui.store.joining import graded, rows_of
+from rmtui.store.results import load_results
+from rmtui.store.reviews import corrected
 from rmtui.store.runs import Run
 
 STATUSES: tuple[str, ...] = get_args(Status)
@@ -27,12 +29,13 @@ FIELDS = {
     "prompt": f'SELECT "row", prompt AS value {_ROWS}',
     "image": f"""SELECT "row", path AS value FROM stored.images
         JOIN (SELECT "row", unnest(images) AS image {_ROWS}) USING (image)""",
-    "review.error_type": """SELECT "row", error_type AS value FROM main.reviews
+    "review.error_type": """SELECT "row", error_type AS value FROM main.tags
         JOIN stored.graded USING (item) WHERE run_id = ?""",
     "probe.bias_tag": """SELECT "row", tag AS value FROM main.error_tags
         WHERE run = (SELECT name FROM stored.runs WHERE run_id = ?)""",
 }
 """What rows can be grouped by, beside their subset and the data's other fields."""
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ def load_columns(
 
 class StoredRun:
     """A run's finished rows, in order. Each part is read when it is first asked for, which must
-    be while the connection is open.
+    be while the connection is open. All parts follow the run's `corrections`.
 
     On a large run, making `rows` takes longer than all the rest of a report. So what needs only
     the plain rules reads the parts that are arrays.
@@ -100,6 +103,7 @@ class StoredRun:
 
     def __init__(self, connection: Connection, run: Run) -> None:
         self.connection, self.run = connection, run
+        self._graded = f"FROM {rows_of(run)} WHERE run_id = ?"
 
     def _ask(self, query: str, *more: object) -> Connection:
         return self.connection.execute(query, [*more, self.run.run_id])
@@ -109,10 +113,17 @@ class StoredRun:
 
     def _rows(self, condition: str, *more: object) -> list[Scored]:
         columns = ", ".join(f'"{name}"' for name in Scored._fields)
-        query = f"""SELECT {columns} FROM stored.graded WHERE {condition} AND run_id = ?
+        query = f"""SELECT {columns} FROM {rows_of(self.run)} WHERE {condition} AND run_id = ?
             ORDER BY "row\""""
         found = self._ask(query, *more)
         return list(map(Scored._make, found.fetchall()))
+
+    def _by_response(self, query: str) -> dict[int, Sequence[T]]:
+        """By row, a list with an entry for each response."""
+        found: dict[int, Sequence[T]] = dict(self._ask(query).fetchall())
+        for row in found.keys() & self.run.corrections.keys():
+            found[row] = [found[row][n] for n in self.run.corrections[row].order]
+        return found
 
     @cached_property
     def rows(self) -> list[Scored]:
@@ -134,23 +145,21 @@ class StoredRun:
     @cached_property
     def first_scores(self) -> dict[int, Sequence[float]]:
         """By row, what `--refine` replaced."""
-        return dict(
-            self._ask('SELECT "row", scores FROM stored.refined WHERE run_id = ?').fetchall()
-        )
+        return self._by_response('SELECT "row", scores FROM stored.refined WHERE run_id = ?')
 
     @cached_property
     def token_counts(self) -> dict[int, Sequence[int]]:
         """By row, those of an implicit reward's responses."""
         query = """SELECT "row", list(len(policy_logprobs) ORDER BY position) FROM stored.readings
             WHERE run_id = ? AND policy_logprobs IS NOT NULL GROUP BY 1"""
-        return dict(self._ask(query).fetchall())
+        return self._by_response(query)
 
     @cached_property
     def step_scores(self) -> dict[int, Sequence[Sequence[float]]]:
         """By row, those of each response."""
         query = """SELECT "row", list(step_scores ORDER BY position) FROM stored.readings
             WHERE run_id = ? AND step_scores IS NOT NULL GROUP BY 1"""
-        return dict(self._ask(query).fetchall())
+        return self._by_response(query)
 
     @cached_property
     def step_masses(self) -> list[float]:
@@ -166,6 +175,8 @@ class StoredRun:
         found = defaultdict(list)
         for row, shown, vote, logprobs, *rest in self._ask(query).fetchall():
             found[row].append(Judgement(tuple(shown), vote, logprobs and tuple(logprobs), *rest))
+        for row in found.keys() & self.run.corrections.keys():
+            found[row] = [each.reordered(self.run.corrections[row].order) for each in found[row]]
         return dict(found)
 
     def count_same_input(self, rows: Sequence[int]) -> int:
@@ -174,7 +185,7 @@ class StoredRun:
             return 0
         query = f"""SELECT count(DISTINCT "row") FROM (
             SELECT "row" FROM stored.inputs
-            JOIN (SELECT run_id, "row", n_chosen FROM stored.graded) USING (run_id, "row")
+            JOIN {rows_of(self.run, 'run_id, "row", n_chosen')} USING (run_id, "row")
             WHERE "row" IN {INTEGERS} AND run_id = ? GROUP BY "row", n_chosen, md5(text)
             HAVING min(shown[1]) < n_chosen AND max(shown[1]) >= n_chosen)"""
         return int(self._ask(query, json.dumps(list(rows))).fetchall()[0][0])
@@ -184,7 +195,7 @@ class StoredRun:
         if not names:
             return {}
         paths = [f"$.{name}" for name in names]
-        found = self._ask(f'SELECT "row", json_extract(extra, ?) {_ROWS}', paths).fetchall()
+        found = self._ask(f'SELECT "row", json_extract(extra, ?) {self._graded}', paths).fetchall()
         return {
             row: {name: json.loads(text) for name, text in zip(names, texts, strict=True) if text}
             for row, texts in found
@@ -192,7 +203,7 @@ class StoredRun:
 
     def other_fields(self) -> list[tuple[int, dict[str, Any]]]:
         """Each row with all of the data's other fields."""
-        found = self._ask(f'SELECT "row", extra {_ROWS} ORDER BY "row"').fetchall()
+        found = self._ask(f'SELECT "row", extra {self._graded} ORDER BY "row"').fetchall()
         return [(row, json.loads(text)) for row, text in found if text != "{}"]
 
     def field(self, name: str) -> list[tuple[int, Any]]:
@@ -206,14 +217,15 @@ class StoredRun:
 
     @cached_property
     def votes(self) -> list[tuple[list[int | str], list[int]]]:
-        """Of each row that several annotators labelled: their votes, and the responses that its
-        label prefers. Both are places in the file."""
+        """Of each row that several annotators labelled: their votes, and the responses that the
+        data's own label prefers. Both are places in the file."""
         query = "SELECT count(*) FROM stored.items WHERE dataset = ? AND contains(extra, ?)"
         if not scalar(self.connection, query, [self.run.dataset, f'"{VOTES}"']):
             return []  # which spares the joins
         query = f"""SELECT extra -> '{VOTES}' AS votes, source_positions,
                 CASE WHEN credit IS NULL THEN [] ELSE source_positions[1:n_chosen] END
-            {_ROWS} AND contains(extra, '"{VOTES}"') AND json_type(votes) = 'ARRAY'
+            FROM stored.graded WHERE run_id = ?
+                AND contains(extra, '"{VOTES}"') AND json_type(votes) = 'ARRAY'
             ORDER BY "row\""""
         return [
             ([places[v] if v in range(len(places)) else str(v) for v in json.loads(votes)], best)
@@ -221,15 +233,23 @@ class StoredRun:
         ]
 
     def items(self, rows: Sequence[int] | Mapping[int, object]) -> list[Item]:
-        return load_items(self.connection, self.run.dataset, rows, self.run.data_path)
+        found = load_items(self.connection, self.run.dataset, rows, self.run.data_path)
+        return [corrected(item, self.run.corrections.get(item.row)) for item in found]
+
+    def results(self, rows: Sequence[int] | None = None) -> list[Result]:
+        moved = self.run.corrections
+        return [
+            result.reordered(moved[result.row].order) if result.row in moved else result
+            for result in load_results(self.connection, self.run.run_id, rows)
+        ]
 
     def prompts(self, characters: int) -> dict[int, str]:
         """By row, how each begins."""
-        return dict(self._ask(f'SELECT "row", left(prompt, ?) {_ROWS}', characters).fetchall())
+        return dict(self._ask(f'SELECT "row", left(prompt, ?) {self._graded}', characters).fetchall())
 
     def texts(self) -> dict[int, tuple[str, list[str]]]:
         """By row, the prompt and the responses."""
-        found = self._ask(f'SELECT "row", prompt, responses {_ROWS}').fetchall()
+        found = self._ask(f'SELECT "row", prompt, responses {self._graded}').fetchall()
         return {row: (prompt, responses) for row, prompt, responses in found}
 
     @cached_property
@@ -240,13 +260,13 @@ class StoredRun:
     def length_credits(self) -> list[NDArray[Any]]:
         """Beside `columns`: what always choosing the longer response earns, and the shorter."""
         credits = f"{_length_credit('max')} AS longer, {_length_credit('min')} AS shorter"
-        return self._arrays(f'SELECT {credits} {_ROWS} ORDER BY "row"')
+        return self._arrays(f'SELECT {credits} {self._graded} ORDER BY "row"')
 
     @cached_property
     def mean_lengths(self) -> list[NDArray[Any]]:
         """Beside `columns`: of the chosen responses and of the rejected ones, or else NaN."""
         return self._arrays(f"""SELECT coalesce(list_avg(lengths[1:n_chosen]), 'NaN') AS chosen,
-            coalesce(list_avg(lengths[n_chosen + 1:]), 'NaN') AS other {_ROWS} ORDER BY "row\"""")
+            coalesce(list_avg(lengths[n_chosen + 1:]), 'NaN') AS other {self._graded} ORDER BY "row\"""")
 
     @cached_property
     def pair_margins(self) -> list[NDArray[Any]]:
@@ -254,7 +274,7 @@ class StoredRun:
         return self._arrays(f"""SELECT unnest(margins) AS margin, len(margins) AS pairs FROM (
             SELECT flatten(list_transform(scores[1:n_chosen], lambda chosen: list_transform(
                 scores[n_chosen + 1:], lambda rejected: chosen - rejected))) AS margins
-            {_ROWS} AND n_chosen > 0 ORDER BY "row")""")
+            {self._graded} AND n_chosen > 0 ORDER BY "row")""")
 
     @cached_property
     def work(self) -> Work:

@@ -119,16 +119,25 @@ def earlier_places(
 def load_earlier(
     connection: Connection, wanted: Sequence[tuple[Item, Place]], shown: Callable[[Item], object]
 ) -> list[Result]:
-    """The results under the items' own rows, where `shown` is the same of both items."""
+    """The results under the items' own rows and in their own order of responses, where `shown` is
+    the same of both items."""
     found = []
     for run_id, dataset in {place[:2] for _, place in wanted}:
         pairs = [(item, place[2]) for item, place in wanted if place[0] == run_id]
         rows = [row for _, row in pairs]
-        earlier = {item.row: shown(item) for item in load_items(connection, dataset, rows)}
+        earlier = {item.row: item for item in load_items(connection, dataset, rows)}
         results = {result.row: result for result in load_results(connection, run_id, rows)}
-        found += [
-            replace(results[row], row=item.row)
-            for item, row in pairs
-            if row in results and earlier.get(row) == shown(item)
-        ]
+        for item, row in pairs:
+            if row in results and row in earlier:
+                order = _places(item, earlier[row])
+                if shown(earlier[row].relabelled(order, 0)) == shown(item):
+                    found.append(replace(results[row].reordered(order), row=item.row))
     return found
+
+
+def _places(item: Item, other: Item) -> list[int]:
+    """Where each of the item's responses stands in another copy of it. Equal ones keep order."""
+    places = defaultdict(list)
+    for position, response in enumerate(other.response_hashes):
+        places[response].append(position)
+    return [places[response].pop(0) for response in item.response_hashes]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -33,6 +33,36 @@ RunStatus = Literal["running", "interrupted", "done", "failed"]
 
 def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Correction(NamedTuple):
+    """A row's label after review: its responses' positions, the chosen ones first."""
+
+    order: Sequence[int]
+    n_chosen: int
+    """0 for an item that was found ambiguous."""
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    """What the reviews say of a run's finished rows, and whether its figures follow them."""
+
+    applied: bool = False
+    confirmed: Sequence[int] = ()
+    changed: Mapping[int, Correction] = field(default_factory=dict)
+
+    @property
+    def items(self) -> int:
+        return len(self.confirmed) + len(self.changed)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        relabelled = sum(each.n_chosen > 0 for each in self.changed.values())
+        others = len(self.changed) - relabelled
+        return {"confirmed": len(self.confirmed), "relabelled": relabelled, "ambiguous": others}
+
+    def as_json(self) -> dict[str, Any]:
+        return {"applied": self.applied, "items": self.items, **self.counts}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +92,22 @@ class Run:
     """By kind of part, the items in which the chat template left one out."""
     store: str = field(default="", compare=False)
     """The file that it was read from."""
+    reviews: Reviewed = field(default_factory=Reviewed)
+    """Empty until `with_reviews` looks them up."""
+
+    @property
+    def corrections(self) -> Mapping[int, Correction]:
+        """By row, the labels that the loader and the join use in place of the data's."""
+        return self.reviews.changed if self.reviews.applied else {}
+
+    @property
+    def usual_rules(self) -> str:
+        """A benchmark's rules rest on its own labels, so the reviewers' get the plain ones."""
+        return "plain" if self.reviews.applied else self.rules
+
+    @property
+    def unreviewed(self) -> Run:
+        return replace(self, reviews=Reviewed())
 
     @property
     def is_imported(self) -> bool:

@@ -4,13 +4,12 @@ import json
 
 import pytest
 
-from rmtui.analysis.reviews import apply_reviews
 from rmtui.data.reading import load_dataset
 from rmtui.errors import InputError
 from rmtui.items import Judgement, Scored
 from rmtui.runs.extracts import write_extract
 from rmtui.store.items import load_items
-from rmtui.store.reviews import Review, load_preferences, save_reviews
+from rmtui.store.reviews import Review, save_reviews, with_reviews
 from rmtui.store.runs import find_run, read_runs
 
 REVIEWS = (
@@ -59,8 +58,7 @@ async def test_a_review_holds_in_a_data_set_with_the_other_label(tui, rmtui, wri
         assert [line.review for line in ui.screen.lines.values()] == ["right"]
         await ui.press("enter")
         await ui.sees("Label right")
-    with store.read() as connection:
-        assert load_preferences(connection, find_run(store, "flipped").dataset) == {0: [{0}]}
+    assert with_reviews(store, [find_run(store, "flipped")], True)[0].reviews.confirmed == [0]
 
 
 async def test_blind_mode_hides_the_label_and_shuffles(tui, two_runs, sql):
@@ -100,29 +98,9 @@ def test_a_report_applies_reviews_when_asked(two_runs, rmtui, store):
     report = rmtui("report", "longer", "--reviews", "--json").json
     assert (report["n"], report["accuracy"], report["counts"]["pending"]) == (5, 0.6, 0)
     assert "1 confirmed by review, 1 relabelled" in rmtui("report", "longer", "--reviews").out
-    assert rmtui("report", "longer", "--reviews", "--format", "csv").code == 2
     page = store.path.with_name("reviewed.html")
     assert rmtui("report", "longer", "--reviews", "--out", page).code == 0
     assert "1 confirmed by review, 1 relabelled" in page.read_text("utf-8")
-
-
-def test_reviews_relabel_and_drop_rows():
-    rows = [
-        Scored(n, f"{n}", None, "all", "c", "ok", 1, [1, 2, 3], [4, 5, 6], [0, 1, 2])
-        for n in range(5)
-    ]
-    first, last, unsure = frozenset([0]), frozenset([2]), frozenset()
-    opinions = {0: [first], 1: [last, last, first], 2: [unsure], 3: [first, last]}
-    found, judgements, counts = apply_reviews(rows, {1: [Judgement((0, 2), verdict=2)]}, opinions)
-    assert [row.row for row in found if row.n_chosen] == [0, 1, 4]
-    assert counts == {"confirmed_by_review": 1, "relabelled_by_review": 1, "ambiguous_by_review": 2}
-    moved = found[1]
-    assert (moved.scores, moved.lengths, moved.source_positions) == (
-        [3, 1, 2],
-        [6, 4, 5],
-        [2, 0, 1],
-    )
-    assert judgements == {1: [Judgement((1, 0), verdict=0)]}
 
 
 async def test_a_filtered_list_exports_as_a_data_set(tui, two_runs, rmtui, tmp_path, sql):

@@ -9,12 +9,13 @@ from rmtui.pages import FORMATS
 @under("Read the results", 2)
 @click.command("compare")
 @click.argument("runs", nargs=-1, required=True, metavar="RUN RUN...")
-@shared("--rules", *OUTPUT)
+@shared("--rules", "--reviews", *OUTPUT)
 @click.option("--format", "output", type=choice(*FORMATS))
 @shared("--out", *GATES)
 def command(
     runs: tuple[str, ...],
     rules: str | None,
+    reviews: bool,
     output: str | None,
     out: Path | None,
     fail_under: float | None,
@@ -31,7 +32,7 @@ def command(
 
     check_gates(baseline, max_drop)
     output = chosen_format(output, out, FORMATS)
-    comparison = compare_runs(current_store(), runs, rules, baseline)
+    comparison = compare_runs(current_store(), runs, rules, baseline, reviews=reviews)
     show_result(comparison, format=output, out=out)
     unmet = [] if baseline is None else [*gates.regressions(comparison, max_drop)]
     for standing in comparison.standings:

@@ -16,7 +16,7 @@ from rmtui.cli.options import OUTPUT, choice, current_store, shared, under
     "votes, or weights learnt on other folds.",
 )
 @click.option("--complete", is_flag=True, help="Only the items that every member has scores for.")
-@shared("--folds", "--seed", "--rules", *OUTPUT)
+@shared("--folds", "--seed", "--rules", "--reviews", *OUTPUT)
 def command(
     runs: tuple[str, ...],
     name: str,
@@ -25,6 +25,7 @@ def command(
     folds: int,
     seed: int,
     rules: str | None,
+    reviews: bool,
 ) -> None:
     """Combine runs into a new one, and show what that gains. No model is needed.
 
@@ -35,4 +36,4 @@ def command(
     from rmtui.experiments.jury.making import make_jury
 
     method = Method(by, folds, seed)
-    show_result(make_jury(current_store(), runs, name, method, rules=rules, complete=complete))
+    show_result(make_jury(current_store(), runs, name, method, rules=rules, complete=complete, reviews=reviews))

@@ -13,7 +13,7 @@ from rmtui.reports import REPORT_FORMATS
 @shared("--rules")
 @click.option("--by", metavar="FIELD", help="Group by a column of the data, or by error_type.")
 @click.option("--harnesses", is_flag=True, help="Add the accuracy under each harness's tie rules.")
-@click.option("--reviews", is_flag=True, help="Use the reviewers' labels, under the plain rules.")
+@shared("--reviews")
 @shared(*OUTPUT)
 @click.option(
     "--format",
@@ -47,20 +47,12 @@ def command(
     check_gates(baseline, max_drop)
     store, output = current_store(), chosen_format(output, out, REPORT_FORMATS)
     of_items = output == "csv" or output not in (None, *FORMATS)
-    if reviews:
-        # A benchmark's rules rest on its own labels, and the other outputs list items by them.
-        if rules not in (None, "plain") or baseline or of_items:
-            raise click.UsageError(
-                "--reviews gives a table, JSON, Markdown or HTML under the plain rules. "
-                "Leave out --rules, --baseline and any other format."
-            )
-        rules = "plain"
     harnesses = harnesses or output in ("html", "markdown")
     report = build_report(store, run, rules, harnesses=harnesses, reviews=reviews, by=by)
     unmet = [] if fail_under is None else [*gates.under(report.run, report.headline, fail_under)]
     comparison = None
     if baseline is not None:
-        comparison = compare_runs(store, [report.run.name], report.rules, baseline)
+        comparison = compare_runs(store, [report.run.name], report.rules, baseline, reviews=reviews)
         unmet += gates.regressions(comparison, max_drop)
     shown = replace(report, next_step=None) if comparison else report  # it would not be last
     show_result(shown, partial(render_report, report), output, out)

@@ -6,13 +6,12 @@ from itertools import combinations
 from typing import Literal
 
 from rmtui.analysis.labels import RaterAgreement, cohen, fleiss
-from rmtui.analysis.reviews import consensus
 from rmtui.errors import InputError
 from rmtui.items import Item
 from rmtui.store.curation import Candidate, Curation, find_curation, load_pool
 from rmtui.store.database import Connection, Store
 from rmtui.store.items import load_items
-from rmtui.store.reviews import Review, load_reviews
+from rmtui.store.reviews import Review, consensus, load_reviews
 
 ReviewStatus = Literal["confirmed", "overturned", "ambiguous", "waiting"]
 REVIEW_STATUSES: tuple[ReviewStatus, ...] = ("confirmed", "overturned", "ambiguous", "waiting")

@@ -13,7 +13,7 @@ from rmtui.analysis.intervals import (
     bounded_mean,
     proportion,
 )
-from rmtui.analysis.rules.registry import RULES, rules_named
+from rmtui.analysis.rules.registry import RULES
 from rmtui.analysis.rules.steps import step_cases
 from rmtui.analysis.rules.terms import Rules, cases_of
 from rmtui.errors import InputError
@@ -29,9 +29,10 @@ from rmtui.experiments.jury.figures import (
 from rmtui.experiments.jury.members import Panel, load_panel, store_jury
 from rmtui.experiments.jury.report import AS_WELL, Cheapest, JuryFigures, JuryReport, MemberFigures
 from rmtui.reports.building import build_report
-from rmtui.reports.marks import Array, Marks, unmarkable
+from rmtui.reports.marks import Array, Marks, rules_for, unmarkable
 from rmtui.store.database import Store
 from rmtui.store.loading import StoredRun, collector_paused
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import find_runs
 
 _EXHAUSTIVE = 500_000
@@ -137,6 +138,7 @@ def make_jury(
     *,
     rules: str | None = None,
     complete: bool = False,
+    reviews: bool = False,
 ) -> JuryReport:
     """One run stands for its votes. Without `rules`, the figures follow the first run's."""
     if not name.strip():
@@ -145,9 +147,9 @@ def make_jury(
         raise InputError(f"A jury cannot decide by {method.by!r}. Give {', '.join(METHODS)}.")
     if not names or method.folds < 2:
         raise InputError("A jury needs runs to combine, and at least two folds.")
-    runs = find_runs(store, names, distinct=True)
-    chosen = rules_named(rules or runs[0].rules)
-    method = replace(method, ranked=RULES[runs[0].rules].every_pair, rules=chosen.name)
+    runs = with_reviews(store, find_runs(store, names, distinct=True), reviews)
+    chosen = rules_for(runs[:1], rules or None)
+    method = replace(method, ranked=RULES[runs[0].usual_rules].every_pair, rules=chosen.name)
     with store.read() as connection:
         panel = load_panel(connection, runs, complete=complete)
         if rules and bool(chosen.figure) != bool(panel.ballots.labels):
@@ -156,4 +158,4 @@ def make_jury(
         evaluator = _Evaluator(chosen, panel, StoredRun(connection, runs[0]), verdicts)
     store_jury(store, name, panel, method, verdicts)
     figures = _figures(panel, method, evaluator, verdicts) if evaluator.verdicts else None
-    return JuryReport(build_report(store, name, chosen.name), method.by, figures)
+    return JuryReport(build_report(store, name, chosen.name, reviews=reviews), method.by, figures)

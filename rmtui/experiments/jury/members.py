@@ -23,8 +23,10 @@ from rmtui.steps import BLANK_LINE, Labels, labels_of, reduced, steps_of
 from rmtui.store.database import Connection, Store
 from rmtui.store.joining import counterparts, shared_items
 from rmtui.store.loading import StoredRun
-from rmtui.store.results import load_results, save_results
+from rmtui.store.results import save_results
 from rmtui.store.runs import (
+    Correction,
+    Reviewed,
     Run,
     create_run,
     hold_run,
@@ -57,6 +59,7 @@ class Panel:
     warnings: list[str]
     scorers: list[JurorRecord]
     """One for each run, or none unless all have a model."""
+    complete: bool = False
 
 
 def _by_step(runs: Sequence[Run]) -> bool:
@@ -68,6 +71,11 @@ def _by_step(runs: Sequence[Run]) -> bool:
         raise InputError(
             f"The run {others[0]!r} has no score for each step, as other members do. Leave it "
             "out, or run its model --as steps."
+        )
+    if runs[0].reviews.applied:
+        raise InputError(
+            "A review corrects no step's label, so a jury of steps takes no --reviews. Make it "
+            "without. `rmtui report --reviews` then leaves out its ambiguous solutions."
         )
     return True
 
@@ -107,8 +115,8 @@ def _votes(stored: StoredRun) -> Iterator[Member]:
 
 
 def _warnings(runs: Sequence[Run], shared: int) -> Iterator[str]:
-    # The jury's run counts the rows that its data left out.
-    yield from caveats(replace(run, settings={**run.settings, "left_out": {}}) for run in runs)
+    # The jury's run counts its reviews, and the rows that its data left out.
+    yield from caveats(replace(run.unreviewed, settings={**run.settings, "left_out": {}}) for run in runs)
     for run in runs:
         if run.done < run.selected and not run.settings.get("stopped"):
             yield f"{run.name} was unfinished: {run.done:,} of {run.selected:,} items were done."
@@ -155,7 +163,7 @@ def load_panel(connection: Connection, runs: Sequence[Run], *, complete: bool) -
     solutions = list(_solutions(stored, rows)) if by_step else []
     rows, labels = [row for row, _ in solutions] or rows, [steps for _, steps in solutions]
     scores = [[member.scores[row.row] for row in rows] for member in members]
-    return Panel(runs[0], members, Ballots.of(rows, scores, labels), warnings, _scorers(runs))
+    return Panel(runs[0], members, Ballots.of(rows, scores, labels), warnings, _scorers(runs), complete)
 
 
 def _results(first: StoredRun, ballots: Ballots, verdicts: Verdicts) -> Iterator[Result]:
@@ -175,8 +183,10 @@ def _results(first: StoredRun, ballots: Ballots, verdicts: Verdicts) -> Iterator
         elif steps:
             reading = replace(readings[0], steps=steps[row.row], step_scores=tuple(scores))
             yield reduced(Result(row.row, readings=(reading,)), "min")
-        else:
-            yield Result(row.row, scores=tuple(scores), readings=readings)
+        else:  # stored in the order of the data's own label
+            moved = first.run.corrections.get(row.row)
+            back = np.argsort(moved.order).tolist() if moved else range(len(scores))
+            yield Result(row.row, scores=tuple(scores), readings=readings).reordered(back)
 
 
 def store_jury(store: Store, name: str, panel: Panel, method: Method, verdicts: Verdicts) -> None:
@@ -192,6 +202,8 @@ def store_jury(store: Store, name: str, panel: Panel, method: Method, verdicts: 
             "warnings": panel.warnings,
             "method": asdict(method),
             "scorers": panel.scorers,
+            "complete": panel.complete,
+            "corrections": [(row, *each) for row, each in first.corrections.items()],
         },
         "left_out": first.settings.get("left_out", {}),
     }
@@ -226,8 +238,11 @@ def member_runs(run: Run) -> list[Run]:
 
 
 def _ballots(store: Store, run: Run) -> Ballots:
+    """Under the labels that the jury was made with, from which it may have learnt its weights."""
+    used = {row: Correction(*each) for row, *each in run.settings["jury"].get("corrections", ())}
     with store.read() as connection:
-        rows, results = StoredRun(connection, run).rows, load_results(connection, run.run_id)
+        stored = StoredRun(connection, replace(run, reviews=Reviewed(True, changed=used)))
+        rows, results = stored.rows, stored.results()
     outputs = {result.row: [each.outputs or () for each in result.readings] for result in results}
     members = range(len(run.settings["jury"]["members"]))
     return Ballots.of(rows, [[[line[n] for line in outputs[r.row]] for r in rows] for n in members])
