@@ -50,6 +50,8 @@ class ReadingPlan(TypedDict):
     """What each value of the label column was taken to mean."""
     image_root: str | None
     encoding: str | None
+    options: list[str]
+    """`--column`, `--label` and `--format`, as they were given."""
     notes: list[str]
 
 

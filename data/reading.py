@@ -175,6 +175,7 @@ class DatasetReader:
             labels=dict(sorted(notes.labels.items())),
             image_root=os.path.abspath(options.image_root) if options.image_root else None,
             encoding=options.encoding,
+            options=ReadOptions(options.columns, options.labels, options.format).arguments(),
             notes=dataset.notes,
         )
         return dataset

@@ -187,7 +187,9 @@ def report(
     return build_report(open_store(db), run, rules, harnesses=harnesses, reviews=reviews)
 
 
-def compare(*runs: str | Report, rules: str | None = None, reviews: bool = False, db: Place | None = None) -> Comparison:
+def compare(
+    *runs: str | Report, rules: str | None = None, reviews: bool = False, db: Place | None = None
+) -> Comparison:
     """`rmtui compare`: each run against the first."""
     names = [run if isinstance(run, str) else run.run.name for run in runs]
     return compare_runs(open_store(db), names, rules, reviews=reviews)
@@ -207,7 +209,9 @@ def jury(
     """`rmtui jury`: stores the combination of the runs as the run `name`."""
     names = [run if isinstance(run, str) else run.run.name for run in runs]
     method = Method(by, folds, seed)
-    return make_jury(open_store(db), names, name, method, rules=rules, complete=complete, reviews=reviews)
+    return make_jury(
+        open_store(db), names, name, method, rules=rules, complete=complete, reviews=reviews
+    )
 
 
 def sweep(

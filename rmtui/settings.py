@@ -51,6 +51,8 @@ class ImportRecord(TypedDict):
     files: list[str]
     texts: bool
     """False where the files lacked the responses, so that the items hold stand-ins."""
+    options: NotRequired[list[str]]
+    """The reading options, as the command line takes them."""
 
 
 class JurorRecord(TypedDict):
@@ -89,6 +91,9 @@ RunSettings = TypedDict(
     {
         "scorer": Mapping[str, Any],  # for `ScorerSpec.from_stated`
         "selection": SelectionRecord,
+        "rows_selected": int,  # by the latest selection alone
+        "versions": Mapping[str, str],  # of what began the run
+        "merged": Sequence[str],  # the parts, in words
         "stopped": StopRecord | None,
         "facts": ModelFacts,
         "training": Mapping[str, Any],  # the manifest's record of a trained head

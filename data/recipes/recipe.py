@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib import resources
@@ -187,7 +188,9 @@ def builtin_recipes() -> dict[str, str]:
 
 
 def load_recipe(name: str | Path) -> Recipe:
-    """A built-in recipe by its name, or a file."""
+    """A built-in recipe by its name, a file, or its keys as a JSON object."""
+    if isinstance(name, str) and name.startswith('{"'):
+        return parse_recipe(name, "given as JSON", json.loads)
     builtin, path = builtin_recipes(), Path(name).expanduser()
     if isinstance(name, str) and name in builtin:
         text = builtin[name]
@@ -201,12 +204,15 @@ def load_recipe(name: str | Path) -> Recipe:
     return parse_recipe(text, name)
 
 
-def parse_recipe(text: str, name: str | Path) -> Recipe:
+def parse_recipe(
+    text: str, name: str | Path, loads: Callable[[str], Any] = tomllib.loads
+) -> Recipe:
     try:
-        table = tomllib.loads(text)
+        table = loads(text)
+        stem = Path(name).stem if loads is tomllib.loads else str(table.pop("name", "recipe"))
         _check_keys(table)
         # Not msgspec's copy, which turns 1 into 1.0 and so would change a scorer's identity.
-        recipe = Recipe(Path(name).stem, **table)
+        recipe = Recipe(stem, **table)
         _check_meaning(recipe)
         if "criteria" in table and not read_criteria(recipe.criteria):
             raise ValueError("`criteria` is empty, so add a criterion or take the key out")

@@ -94,7 +94,9 @@ class Comparison:
             "rules": self.rules,
             "n": self.n,
             "baseline": self.baseline,
-            "reviews": next(s.run for s in self.standings if s.run.name == self.baseline).reviews.as_json(),
+            "reviews": next(
+                s.run for s in self.standings if s.run.name == self.baseline
+            ).reviews.as_json(),
             "runs": [_standing_json(standing) for standing in self.standings],
             "differences": [_contrast_json(contrast) for contrast in self.contrasts],
             "warnings": self.warnings,

@@ -236,7 +236,11 @@ class Marks:
     def allowing_for_stop(self, stored: StoredRun) -> Totals:
         """`pooled`, `overall` and `groups`, wider where `--precision` stopped on that figure."""
         stopped = stored.run.settings.get("stopped")
-        own = StoredRun(stored.connection, stored.run.unreviewed) if stored.run.corrections else stored
+        own = (
+            StoredRun(stored.connection, stored.run.unreviewed)
+            if stored.run.corrections
+            else stored
+        )
         if not (stopped and (followed := Marks.plain(own.columns).pooled)):
             return self.pooled, self.overall, self.groups
 

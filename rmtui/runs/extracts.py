@@ -1,47 +1,140 @@
-"""Some of a run's items with their reviews, written out as a data set in the plain format."""
+"""A run's items, written out as a data set in the plain format."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rmtui.data.exchanges import SYSTEMS
+from rmtui.data.files.table_rows import field_key
+from rmtui.data.formats.plain import FIELDS, REVIEWED
+from rmtui.data.labels import WINNER_FIELDS
+from rmtui.data.reading import load_dataset
 from rmtui.data.writing import DraftFolder, image_roots, new_data_folder
+from rmtui.errors import InputError
+from rmtui.items import Item
+from rmtui.pages.model import NextStep, Page
+from rmtui.pages.wording import counted
+from rmtui.places import extracted_images_folder
+from rmtui.runs.commands import command_of
+from rmtui.runs.stored_scorer import spec_of
 from rmtui.store.database import Store
-from rmtui.store.items import load_items
-from rmtui.store.reviews import load_reviews
-from rmtui.store.runs import Run
+from rmtui.store.loading import StoredRun
+from rmtui.store.reviews import Review, load_reviews, with_reviews
+from rmtui.store.runs import Run, find_run
 
 _ITEMS_PER_READ = 2000
-_REVIEW_KEYS = ("reviewer", "verdict", "preferred_responses", "error_type", "note", "blind")
+_REVIEW_KEYS = ("verdict", "preferred_responses", "error_type", "note", "blind")
+_READ = {*FIELDS, *WINNER_FIELDS, *SYSTEMS, "history", "tools", "functions"}
+"""Columns that the plain format would take for a part of the item, or for its label."""
 
 
 @dataclass(frozen=True)
 class Extract:
+    run: Run
     path: Path
     items: int
     missing_images: int
+
+    def _warnings(self) -> Iterator[str]:
+        run = self.run
+        if self.missing_images:
+            yield f"{counted(self.missing_images, 'image')} could not be copied: moved or changed."
+        if run.done < run.selected:
+            yield f"Only the {run.done:,} finished items of its {run.selected:,} are written."
+        if run.rules != "plain":
+            yield f"The folder is read under the plain rules, and not the {run.rules} rules."
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "run": self.run.name,
+            "out": str(self.path),
+            "items": self.items,
+            "missing_images": self.missing_images,
+            "reviews": self.run.reviews.as_json(),
+            "warnings": list(self._warnings()),
+        }
+
+    def page(self) -> Page:
+        run, spec, step = self.run, spec_of(self.run), None
+        counts = ", ".join(f"{count:,} {name}" for name, count in run.reviews.counts.items())
+        finding = f"Wrote {counted(self.items, 'item')} to {self.path}. Reviews: {counts}."
+        if run.reviews.counts["ambiguous"]:
+            finding += " An ambiguous item has no label."
+        if spec:
+            command = command_of(replace(run, name=f"{run.name}-reviewed"), spec, str(self.path))
+            step = NextStep("Evaluate the model on these labels", command)
+        return Page("", "", [], list(self._warnings()), finding=finding, next_step=step)
+
+
+def export_run(store: Store, name: str, folder: Path, roots: Sequence[Path] = ()) -> Extract:
+    """The run's finished items, under the reviewers' labels."""
+    (run,) = with_reviews(store, [find_run(store, name)], True)
+    if not run.has_texts:
+        raise InputError(
+            f"The run {run.name!r} comes from results that lack the responses. Import them again "
+            "with --data and the benchmark, and export that run."
+        )
+    if not run.done:
+        raise InputError(f"The run {run.name!r} has no finished item yet. Resume it first.")
+    with store.read() as connection:
+        rows = StoredRun(connection, run).columns.row.tolist()
+    return write_extract(store, run, rows, folder, roots)
 
 
 def write_extract(
     store: Store, run: Run, rows: Sequence[int], folder: Path, roots: Sequence[Path] = ()
 ) -> Extract:
     """`roots` are the folders, beside the data's own, whose images may be copied."""
+    labels: list[tuple[str, int]] = []
+
+    def written(draft: DraftFolder) -> Iterator[dict[str, Any]]:
+        for item, reviews in _reviewed_items(store, run, rows):
+            labels.append((item.hash, item.n_chosen))
+            row = _with_columns(draft.row(replace(item, extra={})), item)
+            yield row | _review_columns(run, item, reviews)
+
     with new_data_folder(folder, image_roots(run.data_path, run.settings, roots)) as draft:
-        draft.write(_reviewed_rows(store, run, rows, draft))
-    return Extract(folder.expanduser().absolute(), len(rows), len(draft.missing_images))
+        draft.write(written(draft))
+        if run.reviews.applied and not draft.missing_images:
+            _check(draft, rows, labels)
+    return Extract(run, folder.expanduser().absolute(), len(rows), len(draft.missing_images))
 
 
-def _reviewed_rows(
-    store: Store, run: Run, rows: Sequence[int], draft: DraftFolder
-) -> Iterator[dict[str, Any]]:
+def _reviewed_items(
+    store: Store, run: Run, rows: Sequence[int]
+) -> Iterator[tuple[Item, Sequence[Review]]]:
     for start in range(0, len(rows), _ITEMS_PER_READ):
         chunk = rows[start : start + _ITEMS_PER_READ]
         with store.read() as connection:
-            loaded = load_items(connection, run.dataset, chunk, run.data_path)
-            items = {item.row: item for item in loaded}
-            reviews = load_reviews(connection, (item.hash for item in items.values()))
-        for item in (items[row] for row in chunk):
-            row = draft.row(item)
-            if found := reviews.get(item.hash):
-                row["reviews"] = [{key: getattr(one, key) for key in _REVIEW_KEYS} for one in found]
-            yield row
+            items = {item.row: item for item in StoredRun(connection, run).items(chunk)}
+            reviews = load_reviews(connection, (item.hash for item in items.values()), tags=True)
+        yield from ((items[row], reviews.get(items[row].hash, ())) for row in chunk)
+
+
+def _with_columns(row: dict[str, Any], item: Item) -> dict[str, Any]:
+    """One that would be read gets the prefix that the reader gives to a column it sets aside."""
+    read = _READ - {"gold", *WINNER_FIELDS} if "chosen" in row else _READ
+    return row | {f"unused_{n}" if field_key(n) in read else n: v for n, v in item.extra.items()}
+
+
+def _review_columns(run: Run, item: Item, reviews: Sequence[Review]) -> dict[str, Any]:
+    found = [{key: getattr(review, key) for key in _REVIEW_KEYS} for review in reviews]
+    if not run.reviews.applied:
+        named = [{"reviewer": r.reviewer, **each} for r, each in zip(reviews, found, strict=True)]
+        return {"reviews": named} if reviews else {}
+    outcome = "confirmed" if any(review.verdict != "tagged" for review in reviews) else None
+    if item.row in run.corrections:
+        outcome = "relabelled" if item.n_chosen else "ambiguous"
+    return {REVIEWED: {"outcome": outcome, "reviews": found}}
+
+
+def _check(draft: DraftFolder, rows: Sequence[int], labels: Sequence[tuple[str, int]]) -> None:
+    """Scores are reused, and the accuracy is the same, only if the items read back as they were."""
+    again = load_dataset([draft.path], image_folder=extracted_images_folder())
+    for row, label, item in zip(rows, labels, again, strict=True):
+        if (item.hash, item.n_chosen) != label:
+            raise InputError(
+                f"Nothing was written, as row {row} would not be read back as it is. "
+                "`rmtui report --reviews --format parquet` lists the corrected items."
+            )

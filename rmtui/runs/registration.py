@@ -2,11 +2,13 @@
 
 import math
 import os
+import platform
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
+from rmtui import __version__
 from rmtui.data.dataset import Dataset
 from rmtui.errors import InputError
 from rmtui.identity import Identity, differences, require_same
@@ -117,6 +119,7 @@ def register_run(
 ) -> Run:
     settings: RunSettings = {**about.settings, "selection": selection.stated(), "stopped": None}
     settings["left_out"] = {**dataset.left_out, **about.settings.get("left_out", {})}
+    settings["rows_selected"] = len(rows)
     if dataset.plan:
         settings["reading"] = dataset.plan
         settings["data_notes"] = dataset.caveats(about.shown_columns)
@@ -127,6 +130,11 @@ def register_run(
         if dataset.path and not all(map(os.path.exists, existing.data_path.split(os.pathsep))):
             relink_data(connection, existing, dataset.path)
     else:
+        settings["versions"] = {
+            "rmtui": __version__,
+            "python": platform.python_version(),
+            "system": f"{platform.system()} {platform.machine()}",
+        }
         new = Run(
             name=name,
             model=about.model,

@@ -245,7 +245,9 @@ class StoredRun:
 
     def prompts(self, characters: int) -> dict[int, str]:
         """By row, how each begins."""
-        return dict(self._ask(f'SELECT "row", left(prompt, ?) {self._graded}', characters).fetchall())
+        return dict(
+            self._ask(f'SELECT "row", left(prompt, ?) {self._graded}', characters).fetchall()
+        )
 
     def texts(self) -> dict[int, tuple[str, list[str]]]:
         """By row, the prompt and the responses."""
@@ -266,7 +268,8 @@ class StoredRun:
     def mean_lengths(self) -> list[NDArray[Any]]:
         """Beside `columns`: of the chosen responses and of the rejected ones, or else NaN."""
         return self._arrays(f"""SELECT coalesce(list_avg(lengths[1:n_chosen]), 'NaN') AS chosen,
-            coalesce(list_avg(lengths[n_chosen + 1:]), 'NaN') AS other {self._graded} ORDER BY "row\"""")
+            coalesce(list_avg(lengths[n_chosen + 1:]), 'NaN') AS other
+            {self._graded} ORDER BY "row\"""")
 
     @cached_property
     def pair_margins(self) -> list[NDArray[Any]]:

@@ -69,7 +69,9 @@ def save_reviews(connection: Connection, reviews: Iterable[Review]) -> None:
     insert(connection, "reviews", [asdict(review) for review in reviews])
 
 
-def load_reviews(connection: Connection, items: Iterable[str], *, tags: bool = False) -> dict[str, list[Review]]:
+def load_reviews(
+    connection: Connection, items: Iterable[str], *, tags: bool = False
+) -> dict[str, list[Review]]:
     """Each reviewer's latest review, by item hash. With `tags`, also those that only tag."""
     view = "stored.latest_reviews" if tags else "main.reviews"
     query = f"SELECT * FROM {view} WHERE item IN {STRINGS} ORDER BY reviewer"

@@ -72,6 +72,7 @@ QUICK = {(name, "--page"): rest for name, rest in QUICK_PAGES.items()} | {
     ("bon", "--out"): "a",
     ("score", "--out"): f"data.json {LONGER}",
     ("data make", "--out"): "--n 1",
+    ("data export", "--out"): "a",
     ("curate write", "--out"): "s --unreviewed",
 }
 SLOW = {(name, "--page"): rest for name, rest in SLOW_PAGES.items()} | {

@@ -6,7 +6,6 @@ import pytest
 
 from rmtui.data.reading import load_dataset
 from rmtui.errors import InputError
-from rmtui.items import Judgement, Scored
 from rmtui.runs.extracts import write_extract
 from rmtui.store.items import load_items
 from rmtui.store.reviews import Review, save_reviews, with_reviews

@@ -3,14 +3,23 @@ from typing import Any
 
 import click
 
-from rmtui.cli.options import MODEL_INPUT, OUTPUT, data_arguments, read_data, shared, under
+from rmtui.cli.options import (
+    MODEL_INPUT,
+    OUTPUT,
+    current_store,
+    data_arguments,
+    given,
+    read_data,
+    shared,
+    under,
+)
 from rmtui.errors import GateError
 
 
 @under("Prepare data", 1)
 @click.group("data")
 def command() -> None:
-    """Check a data set, or generate one."""
+    """Check a data set, generate one, or export a run's."""
 
 
 @command.command()
@@ -52,6 +61,23 @@ def check(
             f"The check has {found}, and --strict allows none. "
             "Mend the rows that it names, or leave out --strict."
         )
+
+
+@command.command()
+@click.argument("run")
+@shared("--out DIR")
+@shared("--image-root", help="A folder beside the data's own, whose images may be copied.")
+@shared("--json")
+def export(run: str, out: Path) -> None:
+    """Write RUN's items, with the reviewers' labels, as a folder that `rmtui run` reads.
+
+    They keep their images and their columns. Scores that the store has are reused on them.
+    """
+    from rmtui.cli.terminal import show_result
+    from rmtui.runs.extracts import export_run
+
+    roots = [root] if (root := given("--image-root")) else []
+    show_result(export_run(current_store(), run, out, roots))
 
 
 @command.command()

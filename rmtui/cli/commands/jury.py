@@ -36,4 +36,8 @@ def command(
     from rmtui.experiments.jury.making import make_jury
 
     method = Method(by, folds, seed)
-    show_result(make_jury(current_store(), runs, name, method, rules=rules, complete=complete, reviews=reviews))
+    show_result(
+        make_jury(
+            current_store(), runs, name, method, rules=rules, complete=complete, reviews=reviews
+        )
+    )

@@ -116,7 +116,9 @@ def _votes(stored: StoredRun) -> Iterator[Member]:
 
 def _warnings(runs: Sequence[Run], shared: int) -> Iterator[str]:
     # The jury's run counts its reviews, and the rows that its data left out.
-    yield from caveats(replace(run.unreviewed, settings={**run.settings, "left_out": {}}) for run in runs)
+    yield from caveats(
+        replace(run.unreviewed, settings={**run.settings, "left_out": {}}) for run in runs
+    )
     for run in runs:
         if run.done < run.selected and not run.settings.get("stopped"):
             yield f"{run.name} was unfinished: {run.done:,} of {run.selected:,} items were done."
@@ -163,7 +165,9 @@ def load_panel(connection: Connection, runs: Sequence[Run], *, complete: bool) -
     solutions = list(_solutions(stored, rows)) if by_step else []
     rows, labels = [row for row, _ in solutions] or rows, [steps for _, steps in solutions]
     scores = [[member.scores[row.row] for row in rows] for member in members]
-    return Panel(runs[0], members, Ballots.of(rows, scores, labels), warnings, _scorers(runs), complete)
+    return Panel(
+        runs[0], members, Ballots.of(rows, scores, labels), warnings, _scorers(runs), complete
+    )
 
 
 def _results(first: StoredRun, ballots: Ballots, verdicts: Verdicts) -> Iterator[Result]:

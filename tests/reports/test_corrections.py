@@ -1,0 +1,212 @@
+"""Reviewers' labels give the figures that a file with those labels gives."""
+
+import json
+
+import pytest
+from format_samples import SAMPLES
+
+from rmtui.items import text_of
+from rmtui.store.joining import rows_of
+from rmtui.store.loading import StoredRun
+from rmtui.store.reviews import Review, load_reviews, save_reviews, with_reviews
+from rmtui.store.runs import find_run
+
+PAIRS = [
+    {"prompt": f"Say {n}.", "chosen": "a" * (1 + n % 3), "rejected": "bb", "topic": f"t{n % 2}"}
+    for n in range(8)
+]
+OWN = [
+    *PAIRS,
+    {"prompt": "Rank.", "responses": ["x", "yyy", "zz"], "gold": [1, 2, 3]},
+    {"prompt": "No label.", "responses": ["u", "vv"]},
+    {"prompt": "A tie.", "responses": ["s", "tt"], "gold": [1, 1]},
+]
+OPINIONS = {
+    0: [["bb"]],
+    2: [["aaa"]],
+    3: [[]],
+    5: [["bb"], ["aaa"]],
+    6: [["bb"], ["bb"], ["a"]],
+    8: [["yyy"]],
+    9: [["vv"]],
+    10: [["s"]],
+}
+COUNTS = {"items": 8, "confirmed": 2, "relabelled": 4, "ambiguous": 2}
+BY_HAND = [*OWN]
+BY_HAND[0], BY_HAND[6] = (OWN[n] | {"chosen": "bb", "rejected": "a"} for n in (0, 6))
+BY_HAND[3] = {"prompt": "Say 3.", "responses": ["a", "bb"]}
+BY_HAND[5] = {"prompt": "Say 5.", "responses": ["aaa", "bb"]}
+BY_HAND[8] = {"prompt": "Rank.", "chosen": "yyy", "rejected": ["zz", "x"]}
+BY_HAND[9] = {"prompt": "No label.", "chosen": "vv", "rejected": "u"}
+FIGURES = ("n", "accuracy", "interval", "headline", "groups")
+
+
+def review(store, name, opinions):
+    """`opinions` has, by row, the texts that each reviewer prefers."""
+    run = find_run(store, name)
+    with store.write() as connection:
+        for item in StoredRun(connection, run).items(opinions):
+            texts = list(map(text_of, item.responses))
+            given = enumerate([texts.index(text) for text in best] for best in opinions[item.row])
+            save_reviews(connection, [Review.of(item, f"login{n}", best) for n, best in given])
+
+
+def picked(found, keys=FIGURES):
+    return {key: found[key] for key in keys}
+
+
+@pytest.fixture
+def runs(rmtui, write_rows, store, second_store):
+    """`longer` and `random`, reviewed in one store, and on a corrected file in the second."""
+    for rows, file, db in ((OWN, "own.jsonl", ()), (BY_HAND, "fixed.jsonl", second_store)):
+        for name in ("longer", "random"):
+            rmtui("run", write_rows(rows, file), "--model", f"baseline:{name}", "--name", name, *db)
+    review(store, "longer", OPINIONS)
+
+
+def test_every_command_follows_the_reviews(runs, rmtui, second_store):
+    def both(*command):
+        return rmtui(*command, "--reviews", "--json").json, rmtui(
+            *command, *second_store, "--json"
+        ).json
+
+    ours, theirs = both("report", "longer")
+    assert picked(ours) == picked(theirs)
+    assert (ours["n"], ours["accuracy"]) == (8, 6.5 / 8)
+    assert ours["reviews"] == {"applied": True, **COUNTS}
+    ours, theirs = both("compare", "longer", "random")
+    assert picked(ours, ["n", "differences"]) == picked(theirs, ["n", "differences"])
+    for by in ("votes", "weights"):
+        ours, theirs = both("jury", "longer", "random", "--name", by, "--by", by, "--folds", 2)
+        keys = (*FIGURES, "gain", "members", "abstention")
+        assert picked(ours, keys) == picked(theirs, keys)
+    table = ("report", "random", "--format", "csv")
+    assert rmtui(*table, "--reviews").out == rmtui(*table, *second_store).out
+
+
+def test_a_jury_keeps_each_score_with_its_response(runs, rmtui, sql):
+    for name, flags in (("plain", ()), ("reviewed", ["--reviews"])):
+        rmtui("jury", "longer", "random", "--name", name, "--by", "mean", *flags)
+    query = "SELECT response, score, outputs FROM scores WHERE run = '{}' ORDER BY row, position"
+    assert sql(query.format("reviewed")) == sql(query.format("plain"))
+
+
+def test_gates_follow_the_reviews(runs, rmtui, tmp_path):
+    rmtui("run", tmp_path / "own.jsonl", "--model", "baseline:shorter", "--name", "shorter")
+    for gate in (
+        ("report", "longer", "--fail-under", 0.8),
+        ("report", "longer", "--baseline", "shorter", "--max-drop", 0),
+        ("compare", "longer", "--baseline", "shorter", "--max-drop", 0),
+    ):
+        assert (rmtui(*gate).code, rmtui(*gate, "--reviews").code) == (1, 0)
+    refused = rmtui("compare", "longer", "shorter", "--reviews", "--rules", "rewardbench")
+    assert (refused.code, "own labels" in refused.err) == (2, True)
+
+
+def test_results_say_when_reviews_are_not_applied(runs, every_format, rmtui):
+    for command in ("report longer", "compare longer random", "jury longer random --name j"):
+        found, texts = every_format(*command.split())
+        assert found["reviews"] == {"applied": False, **COUNTS}
+        assert all(text.count("do not follow the reviews of 8 items") == 1 for text in texts)
+    assert "do not follow" not in rmtui("report", "j", "--reviews").out
+
+
+def test_files_that_disagree_are_compared_on_the_reviewers_label(runs, rmtui, tmp_path):
+    rmtui("run", tmp_path / "fixed.jsonl", "--model", "baseline:longer", "--name", "fixed")
+    assert rmtui("compare", "longer", "fixed", "--json").json["n"] == 4
+    found = rmtui("compare", "longer", "fixed", "--reviews", "--json").json
+    assert (found["n"], found["differences"][0]["difference"]) == (8, 0)
+
+
+def test_the_sql_moves_responses_with_images(rmtui, write_rows, store):
+    drawn = [{"type": "text", "text": "Here"}, {"type": "image", "image": "a.png"}]
+    rows = [{"prompt": "p", "image": "b.png", "chosen": [drawn], "rejected": "no"}]
+    write_rows([{"image": "a.png"}])
+    rmtui("run", write_rows(rows), "--model", "baseline:shorter", "--name", "r")
+    review(store, "r", {0: [["no"]]})
+    (run,) = with_reviews(store, [find_run(store, "r")], True)
+    with store.read() as connection:
+        query = f"FROM {rows_of(run, 'responses, credit, margin, response_parts')}"
+        *figures, parts = connection.execute(query).fetchone()
+    assert figures == [["no", "Here"], 1, 2]
+    assert [len(response) for response in json.loads(parts)] == [1, 2]
+
+
+def test_a_tag_is_no_opinion_of_the_label(runs, rmtui, store, sql):
+    before = rmtui("report", "longer", "--reviews", "--json").json
+    with store.write() as connection:
+        (item,) = StoredRun(connection, find_run(store, "longer")).items([1])
+        tag = Review(item.hash, "me", None).annotated("counting", None)
+        save_reviews(connection, [tag])
+        assert load_reviews(connection, [item.hash]) == {}
+        assert load_reviews(connection, [item.hash], tags=True)[item.hash][0].verdict == "tagged"
+    assert picked(rmtui("report", "longer", "--reviews", "--json").json) == picked(before)
+    assert sql("SELECT error_type FROM tags") == [{"error_type": "counting"}]
+    grouped = rmtui("report", "longer", "--by", "review.error_type", "--json").json["groups"]
+    assert grouped["counting"]["n"] == 1
+    with store.write() as connection:
+        save_reviews(connection, [tag.annotated(None, None)])
+    assert sql("FROM tags") == []
+    assert Review.of(item, "me", [1]).annotated(None, None).verdict == "wrong"
+
+
+@pytest.mark.parametrize("scoring", ["--as judge", "--as implicit"])
+def test_an_export_is_scored_without_the_model(
+    rmtui, write_rows, store, tiny_bundle, tmp_path, second_store, sql, scoring
+):
+    model = ("--model", tiny_bundle, *scoring.split())
+    data, out = write_rows([OWN[0] | {"image": "a.png"}, *OWN[1:]]), tmp_path / "out"
+    rmtui("run", data, *model, "--name", "r")
+    review(store, "r", OPINIONS)
+    assert rmtui("data", "export", "r", "--out", out, "--json").json["reviews"]["relabelled"] == 4
+    (tmp_path / "a.png").unlink()
+    again = rmtui("run", out, *model, "--name", "again", "--json").json
+    assert picked(again["work"], ["items_reused", "tokens_evaluated", "images_encoded"]) == {
+        "items_reused": len(OWN),
+        "tokens_evaluated": 0,
+        "images_encoded": 0,
+    }
+    keys = (*FIGURES, "calibration", "position")
+    assert picked(again, keys) == picked(rmtui("report", "r", "--reviews", "--json").json, keys)
+    rmtui("run", out, *model, "--name", "again", *second_store)
+    for query in (
+        "SELECT row, position, response, round(score, 3) FROM scores",
+        "SELECT row, shown, verdict FROM judgements",
+        "SELECT row, shown, text FROM inputs",
+    ):
+        query += " WHERE run = 'again' ORDER BY ALL"
+        assert sql(query) == sql(query, *second_store)
+
+
+def test_an_export_keeps_the_columns_and_names_no_reviewer(rmtui, write_rows, store, tmp_path):
+    columns = {"gold": "A reference.", "reviews": "Five stars.", "winner": "b", "n": [1]}
+    data = write_rows([row | columns for row in PAIRS[:4]])
+    rmtui("run", data, "--model", "baseline:longer", "--name", "r", "--format", "plain")
+    review(store, "r", {0: [["bb"]], 2: [["aaa"]], 3: [[]]})
+    assert rmtui("data", "export", "r", "--out", tmp_path / "out").code == 0
+    text = (tmp_path / "out/pairs.jsonl").read_text()
+    rows = list(map(json.loads, text.splitlines()))
+    assert "login" not in text
+    assert [row["label_review"]["outcome"] for row in rows] == [
+        "relabelled",
+        None,
+        "confirmed",
+        "ambiguous",
+    ]
+    assert rows[0].items() >= (columns | {"chosen": "bb", "topic": "t0"}).items()
+    assert (rows[3]["unused_gold"], rows[3]["unused_winner"]) == ("A reference.", "b")
+
+
+def test_every_format_is_exported_as_plain_data(rmtui, write_rows, store, tmp_path):
+    write_rows([{"image": "a.png"}])
+    for number, (row, *_) in enumerate({sample[1]: sample for sample in SAMPLES}.values()):
+        name, db = f"r{number}", ("--model", "baseline:longer")
+        (tmp_path / "row.json").write_text(json.dumps([row]))
+        rmtui("run", tmp_path / "row.json", *db, "--name", name)
+        run = find_run(store, name)
+        with store.write() as connection:
+            (item,) = StoredRun(connection, run).items([0])
+            last = len(item.responses) - 1
+            save_reviews(connection, [Review.of(item, "me", [last] * (number % 2))])
+        done = rmtui("data", "export", name, "--out", tmp_path / name)  # which reads it back
+        assert done.code == 0, (row, done.err)
