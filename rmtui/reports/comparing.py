@@ -245,7 +245,9 @@ def compare_runs(
     runs = list({run.run_id: run for run in found}.values())
     if len(runs) < 2:
         raise InputError("A comparison needs two different runs. For one, use `rmtui report`.")
-    return comparison_of(store, with_reviews(store, runs, reviews), rules, listed=listed, ranked=listed)
+    return comparison_of(
+        store, with_reviews(store, runs, reviews), rules, listed=listed, ranked=listed
+    )
 
 
 @collector_paused()

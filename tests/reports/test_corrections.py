@@ -134,8 +134,9 @@ def test_the_sql_moves_responses_with_images(rmtui, write_rows, store):
 
 def test_a_tag_is_no_opinion_of_the_label(runs, rmtui, store, sql):
     before = rmtui("report", "longer", "--reviews", "--json").json
+    run = find_run(store, "longer")
     with store.write() as connection:
-        (item,) = StoredRun(connection, find_run(store, "longer")).items([1])
+        (item,) = StoredRun(connection, run).items([1])
         tag = Review(item.hash, "me", None).annotated("counting", None)
         save_reviews(connection, [tag])
         assert load_reviews(connection, [item.hash]) == {}
