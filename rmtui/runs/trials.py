@@ -1,9 +1,10 @@
-"""Tries an edited recipe on some of a run's items. Nothing of a trial is stored."""
+"""Tries an edited recipe, or an edited item, with a run's model. Nothing of a trial is stored."""
 
 import random
 import threading
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -37,7 +38,7 @@ def _step_scores(result: Result) -> Sequence[float] | None:
 
 @dataclass(frozen=True)
 class Attempt:
-    """An item's result in the run, and under the recipe on trial."""
+    """An item's result in the run, and with the recipe or the text on trial."""
 
     item: Item
     before: Result
@@ -56,6 +57,10 @@ class Attempt:
             return step_margin(_step_scores(result), self.labels)
         scores, chosen = result.scores or (), self.item.n_chosen
         return max(scores[:chosen]) - max(scores[chosen:]) if 0 < chosen < len(scores) else None
+
+    def moved(self, position: int) -> float | None:
+        before, after = self.before.scores, self.after.scores
+        return after[position] - before[position] if before and after else None
 
     @property
     def change(self) -> str:
@@ -93,10 +98,11 @@ class Trial:
         spec, recipe = spec_of(run), recipe_of(run)
         if spec is None or recipe is None:
             raise InputError(
-                f"The run {run.name!r} has no model to try a recipe on: it is a baseline, a jury, "
+                f"The run {run.name!r} has no model to ask: it is a baseline, a jury, "
                 "or has scores that were made elsewhere. Open a run of a bundle."
             )
         self.run, self._store, self._spec = run, store, replace(spec, refine=None)
+        self._own_recipe = recipe
         self.text = self.saved_text = recipe_text(recipe)
         self._scorer: LoadedScorer | None = None
         self._attempts: dict[int, Attempt] = {}
@@ -132,7 +138,7 @@ class Trial:
                 scorer.close()
                 raise InputError(
                     f"{spec.model} is no longer the model that made this run, so a change could "
-                    "not be put down to the recipe. Make a new run, and try the recipe there."
+                    "not be put down to your edit. Make a new run, and try it there."
                 )
             self._scorer = scorer
         elif spec != self._scorer.spec:
@@ -140,12 +146,29 @@ class Trial:
             self._attempts.clear()
         return self._scorer
 
-    def _attempt(self, scorer: LoadedScorer, rows: Sequence[int]) -> Iterator[Attempt]:
+    @contextmanager
+    def scorer(self) -> Iterator[LoadedScorer]:
+        """The model with the run's own recipe. It stays loaded afterwards."""
+        with self._turn:
+            yield self._ready(self._own_recipe)
+
+    def edited(self, item: Item) -> Generator[Attempt, None, None]:
+        """A changed copy of one of the run's items, set against the original's result."""
+        with self.scorer() as scorer:
+            found = list(self._attempt(scorer, [item.row], item))
+        if not found:
+            raise InputError("The run has not reached this item. Resume it first.")
+        yield from found
+
+    def _attempt(
+        self, scorer: LoadedScorer, rows: Sequence[int], edited: Item | None = None
+    ) -> Iterator[Attempt]:
         with self._store.read() as connection:
             stored = StoredRun(connection, self.run)
             before = {r.row: r for r in load_results(connection, self.run.run_id, rows)}
             # A trial uses the smaller bundle, so it is set against that bundle's scores.
             items, first = stored.items(list(before)), stored.first_scores
+        items = [edited or item for item in items]
         try:
             after = scorer.results(items)
         except InputError as error:  # these lack a column or an image, which others may have

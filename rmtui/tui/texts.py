@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 
@@ -23,6 +23,17 @@ def number(value: float | None, sign: str = "") -> str:
     if value == round(value) and abs(value) < 1e7:
         return f"{value:{sign}.0f}"
     return f"{value:{sign}.2f}" if 0.01 <= abs(value) < 1e5 else f"{value:{sign}.1e}"
+
+
+def flowed(parts: Iterable[Text], width: int) -> list[Text]:
+    """Lines that break between two parts, and never within one."""
+    lines: list[Text] = []
+    for part in parts:
+        if lines and lines[-1].cell_len + 2 + part.cell_len <= width:
+            lines[-1].append("  ").append_text(part)
+        else:
+            lines.append(part)
+    return lines
 
 
 def outcome(status: str, credit: float | None) -> Text:
@@ -102,12 +113,15 @@ def token_rewards(reading: Reading | None) -> list[tuple[str, float]]:
     return [(token, policy - base) for token, policy, base in columns]
 
 
+def heat(value: float, scale: float) -> Style:
+    """Green and bold for a value of `scale`, red and underlined for its opposite."""
+    return _HEAT[value > 0][max(1, round(4 * abs(value) / (scale or 1)))]
+
+
 def coloured(rewards: list[tuple[str, float]], scale: float) -> Text:
-    """Green and bold for a reward of `scale`, red and underlined for its opposite."""
     text = Text()
     for token, reward in rewards:
-        level = round(4 * abs(reward) / scale) if scale else 0
-        text.append(printable(token), _HEAT[reward > 0][level] if level else None)
+        text.append(printable(token), heat(reward, scale) if 8 * abs(reward) > scale else None)
     return text
 
 

@@ -20,6 +20,7 @@ from rmtui.store.reviews import Review
 from rmtui.store.runs import Run
 
 if TYPE_CHECKING:
+    from rmtui.runs.edits import Passage
     from rmtui.runs.trials import Trial
     from rmtui.store.listing import Listing
     from rmtui.tui.paging import Pager
@@ -105,6 +106,9 @@ class Workspace:
     """Reviews that wait for the store."""
     trials: dict[str, Trial] = field(default_factory=dict)
     """By the run's id."""
+    edits: dict[str, dict[Passage, str]] = field(default_factory=dict)
+    """By the item's hash, so that leaving its editor loses nothing."""
+    saved_to: str = "regressions/pairs.jsonl"
     processes: RunProcesses = field(init=False)
     _pager: Pager | None = None
 

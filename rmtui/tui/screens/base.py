@@ -21,6 +21,7 @@ from rmtui.pages.printable import printable
 from rmtui.pages.styled import FAINT, one_line
 from rmtui.store.runs import Run
 from rmtui.tui.fetching import CancellableStore, run_with_retries
+from rmtui.tui.texts import flowed
 from rmtui.tui.workspace import Workspace
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class TopBar(Widget):
 
 
 class KeyBar(Widget):
-    """The last line of every screen: the keys that work now, each of which a click presses.
+    """The last lines of every screen: the keys that work now, each of which a click presses.
 
     Textual's footer mounts a widget per key whenever the focus moves, which delays each new screen.
     """
@@ -75,16 +76,26 @@ class KeyBar(Widget):
     ALLOW_SELECT = False
 
     def on_mount(self) -> None:
-        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self._fit())
+
+    def on_resize(self) -> None:
+        self._fit()
+
+    def _fit(self) -> None:
+        self.styles.height = len(self._lines()) or 1
+        self.refresh()
 
     def render(self) -> Text:
+        return Text("\n").join(self._lines())
+
+    def _lines(self) -> list[Text]:
         keys: dict[str, Text] = {}
         for _, binding, _, _ in self.screen.active_bindings.values():
             if binding.show and binding.action not in keys:
                 key = self.app.get_key_display(binding), "bold blue"
                 text = keys[binding.action] = Text.assemble(key, " ", binding.description)
                 text.stylize(Style(meta={"key": binding.key}))
-        return Text("  ").join(keys.values())
+        return flowed(keys.values(), self.app.size.width - self.styles.gutter.width)
 
     def on_click(self, event: events.Click) -> None:
         if key := event.style.meta.get("key"):

@@ -15,6 +15,7 @@ from rmtui.pages.styled import FAINT, one_line
 from rmtui.store.listing import ORDERS, REVIEW_STATES, Listing
 from rmtui.tui.screens.base import BaseScreen
 from rmtui.tui.screens.dialogs import Field, Form, pick
+from rmtui.tui.texts import flowed
 from rmtui.tui.workspace import Workspace
 
 # Key, label, the listing's field, and the action.
@@ -48,9 +49,8 @@ class FilterBar(Static):
     listing: Listing | None = None
 
     def show(self, listing: Listing) -> None:
-        """A line may break between two filters, but not within one."""
         self.listing, width = listing, self.app.size.width - self.styles.gutter.width
-        lines: list[Text] = []
+        parts = []
         for key, label, field, action in _FILTERS:
             part = Text.assemble((key, "bold blue"), " ", (label, FAINT))
             if chosen := getattr(listing, field):
@@ -58,11 +58,8 @@ class FilterBar(Static):
                 value.truncate(32, overflow="ellipsis")
                 part.append(" ").append_text(value)
             part.stylize(Style(meta={"action": action}))
-            if lines and lines[-1].cell_len + 2 + part.cell_len <= width:
-                lines[-1].append("  ").append_text(part)
-            else:
-                lines.append(part)
-        self.update(Text("\n").join(lines))
+            parts.append(part)
+        self.update(Text("\n").join(flowed(parts, width)))
 
     def on_resize(self) -> None:
         if self.listing:

@@ -31,13 +31,18 @@ class ItemScreen(BaseScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h,p", "step(-1)", "Previous item", show=False),
         Binding("right,l,n", "step(1)", "Next", tooltip="Next item"),
-        Binding("r", "mark('right')", "Right", tooltip="Review: the label is right"),
-        Binding("w", "mark('wrong')", "Wrong", tooltip="Review: the label is wrong"),
-        Binding("1", "prefer(0)", "Left", tooltip="Review: the left response is the best"),
-        Binding("2", "prefer(1)", "Right", tooltip="Review: the right response is the best"),
-        Binding("a", "mark('ambiguous')", "Ambiguous", tooltip="Review: it is ambiguous"),
-        Binding("e", "annotate", "Note", tooltip="Review: add an error type and a note"),
-        Binding("T", "trial", "Try", tooltip="Edit the recipe, and try it on this item"),
+        Binding(
+            "E", "edit", "Edit text", tooltip="Reword the item or drop its image, and score it"
+        ),
+        Binding("T", "trial", "Edit recipe", tooltip="Edit the recipe, and try it on this item"),
+        Binding("z", "zoom", "Zoom", tooltip="Zoom into the image"),
+        BACK,
+        Binding("r", "mark('right')", "Confirm label", tooltip="Review: the label is right"),
+        Binding("w", "mark('wrong')", "Flip label", tooltip="Review: the rejected one should win"),
+        Binding("1", "prefer(0)", "Prefer left", tooltip="Review: the left response is the best"),
+        Binding("2", "prefer(1)", "Prefer right", tooltip="Review: the right response is the best"),
+        Binding("a", "mark('ambiguous')", "Ambiguous", tooltip="Review: neither should win"),
+        Binding("e", "annotate", "Tag error", tooltip="Add an error type and a note"),
         Binding("u", "withdraw", "Review: withdraw yours", show=False),
         Binding("b", "blind", "Blind mode: hide labels and scores", show=False),
         Binding("d", "details(1)", "Next page of details", show=False),
@@ -47,10 +52,8 @@ class ItemScreen(BaseScreen):
         Binding("t", "tokens", "Reward per token or step, or differing words", show=False),
         Binding("m", "enlarge", "Fill the screen with this pane", show=False),
         Binding("i", "image", "Next image", show=False),
-        Binding("z", "zoom", "Zoom", tooltip="Zoom into the image"),
         Binding("o", "view", "Open the image in the system's viewer", show=False),
         Binding("y", "copy", "Copy this pane's text", show=False),
-        BACK,
     ]
 
     class Reviewed(Message):
@@ -163,7 +166,7 @@ class ItemScreen(BaseScreen):
             return item is not None and len(item.images) > (action == "image")
         if action == "response":
             return item is not None and len(item.responses) > 2
-        return not (blind and action in ("details", "tokens", "trial"))
+        return not (blind and action in ("details", "tokens", "trial", "edit"))
 
     def _record(self, review: Review) -> None:
         self._mine[review.item] = review
@@ -226,6 +229,12 @@ class ItemScreen(BaseScreen):
             self.app.push_screen(TrialScreen(self.workspace, trial, row, listed))
 
         self.fetch(lambda _: self.workspace.trial(run), show, group="trial")
+
+    def action_edit(self) -> None:
+        from rmtui.tui.screens.edit import open_editor
+
+        if self.prepared:
+            open_editor(self, self.prepared.details, self.view.sides)
 
     def action_blind(self) -> None:
         self.workspace.blind = not self.workspace.blind

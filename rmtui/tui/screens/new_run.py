@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from rmtui.errors import InputError
+from rmtui.kernels.address import is_address, loopback
 from rmtui.pages.printable import split_command
 from rmtui.tui.screens.dialogs import Field, Form
 from rmtui.tui.workspace import Workspace
 
 _BASELINES = ("baseline:longer", "baseline:shorter", "baseline:random")
+_MODEL_HINT = "a bundle, http://127.0.0.1:8080/v1 or baseline:longer"
 
 
 def _path(typed: str) -> str:
@@ -26,14 +28,17 @@ def run_form(workspace: Workspace, last: dict[str, str], started: Callable[[str]
         if not data or not os.path.exists(data):
             raise InputError(f"Data: {data!r} is not there. Name a file or a folder.")
         if not model:
-            raise InputError("Model: name a bundle's folder, or baseline:longer.")
+            raise InputError("Model: name a bundle's folder, a server's address or a baseline.")
+        if served := is_address(model):
+            loopback(model)  # before an address that holds a key reaches a command line
         try:
             options = split_command(values["Options"])
         except ValueError as error:
             raise InputError(f"Options: {error}. Write them as for `rmtui run`.") from error
         name = values["Name"]
         if not name:
-            name = stem = f"{Path(model.removeprefix('baseline:')).name}-{Path(data).stem}"
+            label = "server" if served else Path(model.removeprefix("baseline:")).name
+            name = stem = f"{label}-{Path(data).stem}"
             taken, count = {run.name for run in runs} | workspace.processes.running.keys(), 1
             while name in taken:
                 name = f"{stem}-{(count := count + 1)}"
@@ -45,9 +50,7 @@ def run_form(workspace: Workspace, last: dict[str, str], started: Callable[[str]
     models = [str(run.settings.get("scorer", {}).get("model", "")) for run in runs]
     fields = [
         Field("Data", last.get("Data", ""), "a file or a folder", paths),
-        Field(
-            "Model", last.get("Model", ""), "a bundle, or baseline:longer", [*models, *_BASELINES]
-        ),
+        Field("Model", last.get("Model", ""), _MODEL_HINT, [*models, *_BASELINES]),
         Field("Name", last.get("Name", ""), "optional"),
         Field("Options", last.get("Options", ""), "such as --as rating --limit 100"),
     ]

@@ -2,27 +2,22 @@
 
 import re
 import shlex
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
-from textual.message import Message
 from textual.widgets import Static, TextArea
 
-from rmtui.data.recipes.recipe import Recipe
-from rmtui.errors import InputError, RmtuiError
+from rmtui.errors import InputError
 from rmtui.items import text_of
 from rmtui.pages.styled import FAINT, one_line, plain
 from rmtui.runs.trials import Attempt, Trial, TrialPlan
-from rmtui.store.database import QueryError
 from rmtui.store.details import ItemDetails
-from rmtui.tui.screens.base import BaseScreen
 from rmtui.tui.screens.dialogs import Field, Form
+from rmtui.tui.screens.model import ModelScreen
 from rmtui.tui.texts import number, outcome, stepped
 from rmtui.tui.widgets.detail_tabs import TABS
 from rmtui.tui.widgets.grid import Column, Grid
@@ -59,7 +54,7 @@ def _cells(attempt: Attempt) -> list[Text]:
     return [change, plain(str(item.row)), was, now, one_line(prompt)]
 
 
-def _described(trial: Trial, attempt: Attempt) -> Text:
+def described(trial: Trial, attempt: Attempt) -> Text:
     item, lines = attempt.item, list[Text]()
     for title, result in (("Now", attempt.after), ("In the run", attempt.before)):
         verdict = outcome(result.status, attempt.credit(result))
@@ -72,7 +67,7 @@ def _described(trial: Trial, attempt: Attempt) -> Text:
     return Text("\n").join(lines)
 
 
-class TrialScreen(BaseScreen):
+class TrialScreen(ModelScreen):
     AUTO_FOCUS = "TextArea"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("f5,ctrl+r", "one", "This item", tooltip="Try the recipe on it", priority=True),
@@ -83,20 +78,11 @@ class TrialScreen(BaseScreen):
         Binding("escape", "back", "Back", tooltip="Stop the trial, or go back", priority=True),
     ]
 
-    @dataclass
-    class Heard(Message):
-        """From the thread that `token` stops."""
-
-        token: threading.Event
-        news: TrialPlan | list[Attempt] | str | None
-        """The plan, some attempts, an error, or the end."""
-
     def __init__(self, workspace: Workspace, trial: Trial, row: int, listed: Sequence[int]) -> None:
         super().__init__(workspace)
         self._trial, self._row, self._listed = trial, row, listed
         self._plan, self._attempts = TrialPlan([]), list[Attempt]()
         self._tried = ""
-        self._stop: threading.Event | None = None
         self.editor = TextArea(trial.text, classes="pane", highlight_cursor_line=False)
         self._summary, self._grid, self._reader = Static(classes="summary"), Grid(), Reader()
         self.body = [self.editor, self._summary, Horizontal(self._grid, self._reader)]
@@ -114,7 +100,7 @@ class TrialScreen(BaseScreen):
 
     def _show_title(self) -> None:
         done, total = len(self._attempts), len(self._plan.rows)
-        if self._stop:
+        if self.is_asking:
             words = (
                 f"Trying: {done:,} of {total:,}" if self._trial.is_loaded else "Loading the model"
             )
@@ -136,7 +122,7 @@ class TrialScreen(BaseScreen):
         self._start(lambda: self._trial.plan(self._listed))
 
     def _start(self, planning: Callable[[], TrialPlan]) -> None:
-        self._halt()
+        self.halt()
         self._tried = self._trial.text = self.editor.text
         self._plan, self._attempts = TrialPlan([]), []
         self._grid.show(_COLUMNS, 0, lambda _: None)
@@ -145,38 +131,24 @@ class TrialScreen(BaseScreen):
         except InputError as error:
             self._say(str(error), "red")
             return
-        self._stop = threading.Event()
+
+        def work() -> Generator[TrialPlan | list[Attempt], None, None]:
+            yield (plan := planning())
+            yield from self._trial.attempts(recipe, plan.rows)
+
+        self.ask(work(), self._heard, self._ended)
         self._say("Escape stops it.", FAINT)
-        # Not one of Textual's workers, for whose threads quitting would wait.
-        threading.Thread(
-            target=self._work, args=(recipe, planning, self._stop), daemon=True
-        ).start()
 
-    def _work(
-        self, recipe: Recipe, planning: Callable[[], TrialPlan], stop: threading.Event
-    ) -> None:
-        try:
-            self.post_message(self.Heard(stop, plan := planning()))
-            for attempts in self._trial.attempts(recipe, plan.rows):
-                if stop.is_set():
-                    return
-                self.post_message(self.Heard(stop, attempts))
-            self.post_message(self.Heard(stop, None))
-        except Exception as error:  # a thread that died of it would leave the screen waiting
-            known = isinstance(error, RmtuiError | OSError | QueryError)
-            self.post_message(self.Heard(stop, str(error) if known else repr(error)))
-
-    def on_trial_screen_heard(self, heard: Heard) -> None:
-        if heard.token is not self._stop:
-            return
-        if isinstance(heard.news, TrialPlan):
-            self._plan = heard.news
-        elif isinstance(heard.news, list):
-            self._add(heard.news)
+    def _heard(self, news: TrialPlan | list[Attempt]) -> None:
+        if isinstance(news, TrialPlan):
+            self._plan = news
         else:
-            self._halt()
-            if heard.news or not self._attempts:
-                self._say(heard.news or "The run has no result here to set a trial against.", "red")
+            self._add(news)
+        self._show_title()
+
+    def _ended(self, problem: str) -> None:
+        if problem or not self._attempts:
+            self._say(problem or "The run has no result here to set a trial against.", "red")
         self._show_title()
 
     def _add(self, new: list[Attempt]) -> None:
@@ -195,24 +167,16 @@ class TrialScreen(BaseScreen):
             title = plain(f"Row {attempt.item.row}: {attempt.change}")
             same = self._reader.border_title == title.plain
             self._reader.border_title = title
-            self._reader.show(_described(self._trial, attempt), keep_place=same)
+            self._reader.show(described(self._trial, attempt), keep_place=same)
 
     def on_grid_selected(self) -> None:
         self._reader.focus()
 
-    def _halt(self) -> None:
-        if self._stop:
-            self._stop.set()
-        self._stop = None
-
-    def on_unmount(self) -> None:
-        self._halt()
-
     def action_back(self) -> None:
-        if self._stop is None:
+        if not self.is_asking:
             self.dismiss()
             return
-        self._halt()
+        self.halt()
         if not self._attempts:
             self._say("Stopped.", FAINT)
         self._show_title()

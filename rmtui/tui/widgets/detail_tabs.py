@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.text import Text
 
 from rmtui.analysis.criteria import grades_of
-from rmtui.items import Judgement, text_of
+from rmtui.items import Item, Judgement, text_of
 from rmtui.pages.printable import printable
 from rmtui.pages.styled import FAINT, one_line, plain
 from rmtui.scorers.verdicts import log_odds
@@ -15,8 +15,7 @@ from rmtui.store.reviews import verdict_on
 from rmtui.tui.texts import REVIEW_STYLES, number, outcome
 
 
-def _name(details: ItemDetails, position: int) -> Text:
-    item = details.item
+def response_name(item: Item, position: int) -> Text:
     if not item.n_chosen:
         return plain(f"#{position + 1}")
     label, style = ("chosen", "green") if position < item.n_chosen else ("rejected", "red")
@@ -24,7 +23,7 @@ def _name(details: ItemDetails, position: int) -> Text:
 
 
 def _order(details: ItemDetails, shown: tuple[int, ...]) -> Text:
-    return Text(", ").join(_name(details, position) for position in shown)
+    return Text(", ").join(response_name(details.item, position) for position in shown)
 
 
 def _judgement(details: ItemDetails, judgement: Judgement, voting: bool) -> Iterator[Text]:
@@ -35,7 +34,7 @@ def _judgement(details: ItemDetails, judgement: Judgement, voting: bool) -> Iter
     if judgement.grade is not None:
         line.append(number(judgement.grade), "bold")
     elif judgement.verdict is not None:
-        line.append("picks ").append_text(_name(details, judgement.verdict))
+        line.append("picks ").append_text(response_name(details.item, judgement.verdict))
         if judgement.logprobs:
             odds = log_odds(judgement.logprobs, judgement.shown.index(judgement.verdict))
             line.append(f"  log-odds {odds:.2f}", FAINT)
@@ -51,7 +50,7 @@ def _judgement(details: ItemDetails, judgement: Judgement, voting: bool) -> Iter
 def _criteria(details: ItemDetails, judgements: Sequence[Judgement]) -> Iterator[Text]:
     """A line for each criterion, with a column for each response."""
     count = len(details.item.responses)
-    names = [_name(details, position) for position in range(count)]
+    names = [response_name(details.item, position) for position in range(count)]
     width = 1 + max(8, *map(len, names))
     for name in names:
         name.align("right", width)
@@ -74,7 +73,7 @@ def _verdicts(details: ItemDetails) -> Iterator[Text]:
     if len(item.responses) > 2 or by_rubric or not result.judgements:
         readings = {reading.position: reading for reading in result.readings}
         for position, response in enumerate(item.responses):
-            line = _name(details, position)
+            line = response_name(details.item, position)
             line.align("left", 8 if len(item.responses) == 2 else 12)
             line.append(f"{number(result.scores[position]) if result.scores else '':>9}", "bold")
             facts = [f"{item.lengths[position]:,} characters"]

@@ -103,6 +103,9 @@ class PreparedItem:
 
 
 class ItemView(Widget):
+    explains = False
+    """Then effects take the place of the details, and of the rewards per token."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace = workspace
@@ -141,7 +144,14 @@ class ItemView(Widget):
         self.prompt.show(conversation(item, prepared.gallery), source)
         self._columns[1].display = self.panes[1].display = len(item.responses) > 1
         self.turn_details(0)
-        self._show_responses()
+        self.show_responses()
+
+    def words_of(self, prepared: PreparedItem, position: int) -> Text | None:
+        """A response as a subclass would show it."""
+        return None
+
+    def draw_picture(self, prepared: PreparedItem, pane: ImagePane, place: int) -> None:
+        pane.show(prepared.images[place])
 
     def turn_image(self, step: int) -> None:
         """Go to the next image. The two responses turn together, so that like stands by like."""
@@ -162,7 +172,7 @@ class ItemView(Widget):
             title = f"Image {place + 1} of {count}" if count > 1 else "Image"
             pane.border_title = title if prepared.images[place] else f"{title}: unreadable"
             pane.border_subtitle = "selected" if current and any(sides) else ""
-            pane.show(prepared.images[place])
+            self.draw_picture(prepared, pane, place)
 
     def turn_details(self, step: int) -> None:
         if self.prepared is None or self.blind:
@@ -192,22 +202,23 @@ class ItemView(Widget):
         if len(self.order) > 2:
             others = [position for position in self.order if position != self.sides[1 - side]]
             self.sides[side] = others[(others.index(self.sides[side]) + step) % len(others)]
-            self._show_responses()
+            self.show_responses()
 
     def toggle_tokens(self) -> None:
         self._tokens = not self._tokens
-        self._show_responses()
+        self.show_responses()
 
     def name_of(self, position: int) -> str:
         return f"Response {self.order.index(position) + 1}"
 
-    def _show_responses(self) -> None:
+    def show_responses(self, *, keep_place: bool = False) -> None:
         if (prepared := self.prepared) is None:
             return
         item, blind = prepared.details.item, self.blind
         result = None if blind else prepared.details.result
         # Only the assistant's tokens have a reward, so an item with other turns begins as words.
         tokens = self._tokens != any(len(messages_of(r)) > 1 for r in item.responses)
+        tokens &= not self.explains
         readings = {r.position: r for r in result.readings} if result and tokens else {}
         rewards = [token_rewards(readings.get(position)) for position in self.sides]
         scale = max((abs(reward) for side in rewards for _, reward in side), default=0.0)
@@ -228,11 +239,13 @@ class ItemView(Widget):
             pane.border_title = heading
             pane.border_subtitle = f"reward per token, ±{scale:.2f}" if rewards[side] else ""
             text = coloured(rewards[side], scale) if rewards[side] else None
+            text = text or self.words_of(prepared, position)
             if self._tokens and not blind:
                 text = text or stepped(item, position, readings.get(position))
             pane.show(
                 text or marked(prepared.words[position], spans[side], colour),
                 text_of(item.responses[position]),
+                keep_place=keep_place,
             )
         self.turn_image(0)
         self._arrange_panes()
@@ -246,13 +259,13 @@ class ItemView(Widget):
         width, height = self.size or (self.app.size.width, self.app.size.height - 2)
         if self.prepared is None or not (width and height):
             return
-        pictured, blind = self.picture.display, self.blind
+        pictured, bare = self.picture.display, self.blind or self.explains
         beside = pictured and width >= 110
-        self.details.display = not blind
+        self.details.display = not bare
         self.set_class(beside, "-beside").set_class(pictured and not beside, "-above")
         image_width = min(width * 2 // 5, height * 5 // 2 if beside else height * 3 // 2)
         text_width = width - image_width if beside else width
-        free = height if blind else height - 4
+        free = height if bare else height - 4
         needed = 2 + max(pane.lines_at(text_width // 2 - _FRAME) for pane in self.panes)
         drawn = [picture.display for picture in self.response_pictures]
         for pane, shares in zip(self.panes, drawn, strict=True):
@@ -263,7 +276,7 @@ class ItemView(Widget):
         if pictured and not beside:
             top = max(top, height * 3 // 5)
         top = max(3, min(top, max(free * 2 // 5, free - needed)))
-        rows = f"{top} 1fr" if blind else f"{top} {max(3, min(needed, free - top))} 1fr"
+        rows = f"{top} 1fr" if bare else f"{top} {max(3, min(needed, free - top))} 1fr"
         self.picture.styles.row_span = len(rows.split()) if beside else 1
         self.styles.grid_size_columns = 2 if pictured else 1
         self.styles.grid_columns = f"{image_width} 1fr" if pictured else "1fr"
