@@ -40,6 +40,7 @@ async def test_an_edit_scores_as_its_saved_item_does(
         shown = {line.split()[1]: line.split()[2:4] for line in ui.text.splitlines()[12:16]}
         await ui.press("ctrl+s")
         await ui.enter(str(saved), "down")
+        await ui.sees(str(saved)[:20], "Should win  chosen")
         await ui.enter("neither")
         await ui.sees("name chosen or rejected")
         await ui.enter("rejected")
