@@ -249,6 +249,9 @@ class StoredRun:
             self._ask(f'SELECT "row", left(prompt, ?) {self._graded}', characters).fetchall()
         )
 
+    def image_keys(self) -> dict[int, list[str]]:
+        return dict(self._ask(f'SELECT "row", images {_ROWS} AND len(images) > 0').fetchall())
+
     def texts(self) -> dict[int, tuple[str, list[str]]]:
         """By row, the prompt and the responses."""
         found = self._ask(f'SELECT "row", prompt, responses {self._graded}').fetchall()

@@ -1,0 +1,272 @@
+"""A run's weak slices: gathering the candidates, and what is shown of those that hold."""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from rmtui.analysis.fields import placed
+from rmtui.analysis.intervals import Estimate
+from rmtui.errors import InputError
+from rmtui.events import Event, Progress
+from rmtui.experiments.slices import ENCODED
+from rmtui.experiments.slices import candidates as make
+from rmtui.experiments.slices.analysis import FEWEST, Array, Candidate, Finding, search
+from rmtui.experiments.slices.encodings import clusters
+from rmtui.items import Scored
+from rmtui.pages.model import Example, Page, Passage, Section, Table
+from rmtui.pages.wording import counted, p_value, share
+from rmtui.reports.grouping import data_columns, shortened
+from rmtui.reports.headlines import own_marks
+from rmtui.reports.marks import interval
+from rmtui.reports.warnings import listed
+from rmtui.runs.caveats import caveats
+from rmtui.store.database import Store
+from rmtui.store.items import load_preview
+from rmtui.store.loading import StoredRun, collector_paused
+from rmtui.store.reviews import with_reviews
+from rmtui.store.runs import Run, find_run
+
+_STEP, _DESCRIBED, _WORST = 5000, 1000, 5
+_METHOD = (
+    "Each was found on one half of the items and confirmed on the other. A slice's accuracy is "
+    "on all its items, and `held out` on that other half, which choosing it could not bias."
+)
+Texts = Sequence[tuple[str, list[str]]]
+
+
+@dataclass(frozen=True)
+class Slice:
+    kind: str
+    description: str
+    inside: Estimate
+    outside: Estimate
+    held_out: Estimate
+    p_value: float
+    also: Sequence[str]
+    rows: list[int]
+    worst: list[int]
+    """The rows of its most confident mistakes."""
+    typical: Sequence[tuple[int, Passage]]
+    """Rows at the middle of a cluster, each with its prompt or image."""
+
+    def as_json(self) -> dict[str, Any]:
+        def figures(found: Estimate) -> dict[str, Any]:
+            return {"n": found.n, "accuracy": found.value, "interval": [found.low, found.high]}
+
+        return {
+            "kind": self.kind,
+            "description": self.description,
+            **figures(self.inside),
+            "rest": figures(self.outside),
+            "held_out": figures(self.held_out),
+            "p_value": self.p_value,
+            "also": self.also,
+            "worst": self.worst,
+            "typical": [row for row, _ in self.typical],
+            "rows": self.rows,
+        }
+
+
+@dataclass(frozen=True)
+class SlicesReport:
+    run: Run
+    rules: str
+    n: int
+    accuracy: float
+    slices: list[Slice]
+    candidates: int
+    tested: int
+    notes: list[str]
+
+    @property
+    def finding(self) -> str:
+        name = self.run.name
+        if self.slices:
+            first = self.slices[0]
+            return (
+                f"{name} is weakest where {first.description}: {share(first.inside.value)} on "
+                f"{counted(first.inside.n, 'item')}, against {share(first.outside.value)} on the "
+                "rest."
+            )
+        if not self.candidates:
+            return (
+                f"{name} has too few different items to search. A slice and the rest each need "
+                f"{FEWEST} different prompts or images in either half."
+            )
+        return (
+            f"No weak slice of {name} was confirmed, of {self.candidates:,} searched. It scores "
+            f"{share(self.accuracy)} on {counted(self.n, 'item')}. A small or mild weakness "
+            "could still be missed."
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "run": self.run.name,
+            "rules": self.rules,
+            "reviews": self.run.reviews.as_json(),
+            "n": self.n,
+            "accuracy": self.accuracy,
+            "finding": self.finding,
+            "slices": [each.as_json() for each in self.slices],
+            "candidates": self.candidates,
+            "tested": self.tested,
+            "notes": self.notes,
+            "warnings": caveats([self.run]),
+        }
+
+    def _sections(self) -> Iterator[Section]:
+        header = ["slice", "n", "accuracy", "95% interval", "rest", "held out", "p"]
+        rows = [
+            [
+                *(f"{rank}. {s.description}", f"{s.inside.n:,}", share(s.inside.value)),
+                *(interval(s.inside), share(s.outside.value), share(s.held_out.value)),
+                p_value(s.p_value),
+            ]
+            for rank, s in enumerate(self.slices, 1)
+        ]
+        if rows:
+            yield Section("Weak slices", [_METHOD], [Table(header, rows)])
+        for (title, *_), each in zip(rows, self.slices, strict=True):
+            words = [f"Nearly the same items: {'; '.join(each.also)}."] if each.also else []
+            words.append(f"Its worst rows, for --row: {', '.join(map(str, each.worst))}.")
+            typical = [Example("Typical of it", [], [shown for _, shown in each.typical])]
+            yield Section(title, words, examples=typical if each.typical else [])
+        if self.notes:
+            yield Section("Not searched", self.notes)
+
+    def page(self) -> Page:
+        run = self.run
+        subject = f"{run.model}; {run.data}; {self.rules} rules"
+        return Page(run.name, subject, list(self._sections()), caveats([run]), finding=self.finding)
+
+
+def _of_columns(stored: StoredRun, rows: Sequence[Scored], notes: list[str]) -> list[Candidate]:
+    numbers = np.array([row.row for row in rows])
+    # A column that records results does so under the data's own labels.
+    if stored.run.corrections:
+        own = {row.row: row for row in StoredRun(stored.connection, stored.run.unreviewed).rows}
+        rows = [own[row.row] for row in rows]
+    sides = [
+        (max(row.scores[: row.n_chosen]), max(row.scores[row.n_chosen :]))
+        if row.scores and row.has_preference
+        else (np.nan, np.nan)
+        for row in rows
+    ]
+    chosen, rejected = np.array(sides).T
+    found = list(make.of_column("subset", list(enumerate(r.subset for r in rows)), len(rows)))
+    results = []
+    for name, values in data_columns(stored).items():
+        if len(column := placed(values, numbers) if len(values) >= 2 * FEWEST else []) == 0:
+            continue
+        if make.restates(name, column, chosen - rejected, [chosen, rejected]):
+            results.append(shortened(name))
+        else:
+            found += make.of_column(name, column, len(rows))
+    if results:
+        notes.append(
+            f"Columns that match the run's scores or mistakes so closely that they seem to record "
+            f"them: {listed(results)}. If one is a cause instead, see `rmtui report --by`."
+        )
+    return found
+
+
+def _of_texts(rows: Sequence[Scored], texts: Texts) -> Generator[Event, None, list[Candidate]]:
+    def mean(lengths: Sequence[int]) -> float:
+        return fmean(lengths) if lengths else np.nan
+
+    gathered, lengths = make.Texts(), []
+    for place, (row, (prompt, responses)) in enumerate(zip(rows, texts, strict=True)):
+        if len(rows) > _STEP and (not place % _STEP or place + 1 == len(rows)):
+            yield Progress("Reading the texts", place + 1, len(rows))
+        k = row.n_chosen
+        gathered.add(place, prompt, responses[:k], responses[k:])
+        lengths.append((len(prompt), mean(row.lengths[:k]), mean(row.lengths[k:])))
+    counts = [(place, len(row.lengths)) for place, row in enumerate(rows)]
+    return [
+        *make.of_column("the number of responses", counts, len(rows)),
+        *make.of_lengths(*np.array(lengths).T),
+        *gathered.candidates(),
+    ]
+
+
+def _named(cluster: Candidate, rows: Sequence[Scored], texts: Texts) -> str:
+    """By its words. What an image shows is told by the prompt and the chosen response."""
+
+    def sample(places: Array) -> list[str]:
+        return [
+            " ".join([texts[n][0], *texts[n][1][: rows[n].n_chosen * (cluster.kind == "images")]])
+            for n in places[:: len(places) // _DESCRIBED + 1]
+        ]
+
+    rest = np.setdiff1d(np.arange(len(rows)), cluster.places)
+    words = make.telling_words(sample(cluster.places), sample(rest))
+    like = f"the {cluster.kind[:-1]} is like that of row {rows[cluster.typical[0]].row}"
+    return f"{like} ({', '.join(words)})" if words else like
+
+
+def _typical(stored: StoredRun, kind: str, rows: list[int]) -> Iterator[tuple[int, Passage]]:
+    prompts = stored.prompts(300) if kind == "prompts" else {}
+    for item in stored.items(rows):
+        if kind == "prompts":
+            yield item.row, Passage(f"Row {item.row}", [prompts[item.row]])
+        else:
+            names = ", ".join(Path(image.path).name for image in item.images)
+            previews = [load_preview(stored.connection, image.key) for image in item.images]
+            yield item.row, Passage(f"Row {item.row}, {names}", previews)
+
+
+def _slice(
+    stored: StoredRun, found: Finding, rows: Sequence[Scored], credits: Array, texts: Texts
+) -> Slice:
+    def described(each: Candidate) -> str:
+        return _named(each, rows, texts) if each.typical else shortened(each.description, 120)
+
+    kind, _, places, typical = found.candidate
+    wrong = places[credits[places] < 1].tolist()
+    worst = sorted(wrong, key=lambda n: (credits[n], rows[n].margin or 0))[:_WORST]
+    return Slice(
+        *(kind, described(found.candidate), found.inside, found.outside, found.held_out),
+        p_value=found.p_value,
+        also=list(map(described, found.also)),
+        rows=sorted(rows[place].row for place in places),
+        worst=[rows[place].row for place in worst],
+        typical=list(_typical(stored, kind, [rows[place].row for place in typical])),
+    )
+
+
+def slices_report(
+    store: Store, name: str, *, reviews: bool = False, limit: int = ENCODED
+) -> Generator[Event, None, SlicesReport]:
+    """The run's model encodes up to `limit` prompts and as many images. With 0, none is loaded."""
+    run = find_run(store, name)
+    notes: list[str] = []
+    with collector_paused(), store.read() as connection:
+        (run,) = with_reviews(connection, [run], reviews)
+        stored = StoredRun(connection, run)
+        marks = own_marks(stored)
+        numbers, credits = marks.row[marks.counted()].tolist(), marks.credit[marks.counted()]
+        if not numbers:
+            raise InputError(
+                f"No item of {run.name} has a label that counts, so it has no mistakes to search. "
+                "Explain one item with --row N."
+            )
+        rows = list(map({row.row: row for row in stored.rows}.__getitem__, numbers))
+        texts = list(map(stored.texts().__getitem__, numbers))
+        candidates = _of_columns(stored, rows, notes)
+    if run.has_texts:
+        candidates += yield from _of_texts(rows, texts)
+    else:
+        notes.append("The run lacks the texts, so lengths, formatting and words were not searched.")
+    similar, more = yield from clusters(store, run, numbers, [text[0] for text in texts], limit)
+    found = search(credits, [row.cluster for row in rows], [*candidates, *similar])
+    with store.read() as connection:
+        stored = StoredRun(connection, run)
+        slices = [_slice(stored, each, rows, credits, texts) for each in found.findings]
+    sizes = len(rows), float(credits.mean())
+    return SlicesReport(
+        run, marks.rules.name, *sizes, slices, found.candidates, found.tested, notes + more
+    )
