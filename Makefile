@@ -15,7 +15,7 @@ FREEZER := build/venv-$(FLAVOUR)
 # Only what docs/gpu-kit.md asks of a machine.
 BARE := build/venv-bare
 
-.PHONY: demo test test-fast lint reference binary check-binary gpu-kit check-gpu-kit clean
+.PHONY: demo test test-fast lint reference binary check-binary check-install gpu-kit check-gpu-kit clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/$(BIN)/rmtui demo
@@ -57,6 +57,9 @@ binary: $(FREEZER)/installed
 
 check-binary: binary $(DEV)/installed
 	$(DEV)/$(BIN)/pytest tools/binary/check.py
+
+check-install: $(DEV)/installed
+	$(DEV)/$(BIN)/pytest tools/check_install.py
 
 gpu-kit:
 	$(PYTHON) tools/gpu_kit/pack.py $(KIT_PYTHON)

@@ -29,7 +29,12 @@ from rmtui.store.packing import TABLES, LeanStore, Share
 from rmtui.store.runs import Run, find_runs, hold_run, list_runs
 from rmtui.store.sweeps import load_slots
 
-_SHOWN = {"items": "item", "reviews": "review", "variants": "probe variant"}
+_SHOWN = {
+    "items": "item",
+    "reviews": "review",
+    "variants": "probe variant",
+    "explanations": "explanation",
+}
 _MOST_FOLDERS = 5
 
 

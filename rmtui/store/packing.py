@@ -75,6 +75,7 @@ TABLES = {
         f"paraphrase IN (SELECT change FROM stored.variants WHERE {_RUN})",
         kept="writer original paraphrase",
     ),
+    "explanations": Table(_RUN, "responses", "notes"),
     "effects": Table(_RUN, "probe finding"),
     "tags": Table(_RUN, "tag"),
     "causes": Table(_RUN, "tag"),

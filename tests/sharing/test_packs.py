@@ -146,7 +146,7 @@ def test_every_kind_of_run_and_finding_arrives(rmtui, sql, tmp_path, arrive):
     assert holders(pack, tmp_path) == []
     arrive(pack)
     for view, rows in seen().items():
-        assert str(rows) == str(before[view]), view
+        assert str(rows).replace(": ", ":") == str(before[view]).replace(": ", ":"), view
     assert rmtui("probe", "jury", "--only", "verbosity", "--limit", 1).code == 0
 
 

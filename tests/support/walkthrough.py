@@ -31,6 +31,8 @@ COMMANDS = [
     (*RUN, "length", "--model", "baseline:longer"),
     ("report", "judge", "--out", "report.html"),
     ("report", "head", "--out", "rows.parquet"),
+    ("pack", "head", "implicit", "--out", "runs.rmtui", "--with-model"),
+    ("unpack", "runs.rmtui", "--out", "received"),
     ("sql", "SELECT count(*), now(), uuid(), 1.5 FROM 'rows.parquet'"),
 ]
 RUNS = {command[len(RUN)] for command in COMMANDS if command[0] == "run"}

@@ -42,6 +42,7 @@ analysis = Analysis(
     hiddenimports=[*modules, "decimal", "pytz", "uuid", "zoneinfo"],
     # readline is under the GPL, and nothing here needs it.
     excludes=["optimum", "readline", "setuptools", "tkinter", "torch", "transformers"],
+    hooksconfig={"matplotlib": {"backends": ["Agg", "PDF", "SVG"]}},
     # The LGPL asks that a user can replace it, so it stays a folder of source files.
     module_collection_mode={"textual_image": "py"},
 )
@@ -56,7 +57,10 @@ write_notices(notices, sources, source_archive())
 files = [*analysis.datas, (notices.name, str(notices), "DATA")]
 
 archive = PYZ(analysis.pure)
+# This hook makes a temporary folder at every start, which a worker leaves behind, and in which
+# matplotlib would list the machine's fonts again for every figure.
+scripts = [entry for entry in analysis.scripts if entry[0] != "pyi_rth_mplconfig"]
 options = {"name": "rmtui", "upx": False}
-EXE(archive, analysis.scripts, binaries, files, **options)
-program = EXE(archive, analysis.scripts, exclude_binaries=True, **options)
+EXE(archive, scripts, binaries, files, **options)
+program = EXE(archive, scripts, exclude_binaries=True, **options)
 COLLECT(program, binaries, files, name="rmtui-folder", upx=False)
