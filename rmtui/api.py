@@ -19,10 +19,11 @@ from rmtui.experiments.jury.report import JuryReport
 from rmtui.experiments.overview import render_report
 from rmtui.experiments.sweep import running
 from rmtui.experiments.sweep.building import build_sweep
+from rmtui.experiments.sweep.models import Entry
 from rmtui.experiments.sweep.plan import SweepPlan
 from rmtui.experiments.sweep.report import Sweep
 from rmtui.exporters.options import ExportOptions
-from rmtui.pages.writing import format_for, render
+from rmtui.pages.writing import format_for, render, split_plot
 from rmtui.places import extracted_images_folder
 from rmtui.reports import REPORT_FORMATS
 from rmtui.reports.building import build_report
@@ -215,24 +216,31 @@ def jury(
 
 
 def sweep(
-    data: Dataset | Place | Sequence[Dataset | Place],
-    models: Place | Sequence[Place],
+    data: Dataset | Place | Sequence[Dataset | Place] = (),
+    models: Place | ScorerSpec | Sequence[Place | ScorerSpec] = (),
     *,
     recipes: Place | Sequence[Place] = (),
     name: str | None = None,
     limit: int | None = None,
     quant: str | None = None,
     chat_template: Place | None = None,
+    reviews: bool = False,
     db: Place | None = None,
     on_event: Listener | None = None,
     **options: Any,
 ) -> Sweep:
-    """`rmtui sweep`, with the options of `ScorerSpec`. Each of `data` is a data set of its own."""
+    """`rmtui sweep`, with the options of `ScorerSpec`. Each of `data` is a data set of its own.
+
+    A model that is a `ScorerSpec` has its own options. `name` alone gives a stored sweep.
+    """
     _check_limit(limit)
+    if name and data == models == ():
+        return build_sweep(open_store(db), name, reviews=reviews)
     if "recipe" in options:
         raise InputError("A sweep takes its recipes as a list. Give recipes=[...].")
+    each = [models] if isinstance(models, str | os.PathLike | ScorerSpec) else models
     plan = SweepPlan(
-        list(map(str, _paths(models))),
+        [Entry.of(model) if isinstance(model, ScorerSpec) else os.fspath(model) for model in each],
         list(map(str, _paths(recipes))),
         ScorerSpec.of("", options),
         limit,
@@ -240,7 +248,8 @@ def sweep(
     )
     several = [data] if isinstance(data, Dataset | str | os.PathLike) else data
     store, datasets = open_store(db), list(map(_dataset, several))
-    return build_sweep(store, to_end(running.sweep(store, datasets, plan, name), on_event or warn))
+    name = to_end(running.sweep(store, datasets, plan, name), on_event or warn)
+    return build_sweep(store, name, reviews=reviews)
 
 
 def write(
@@ -251,11 +260,11 @@ def write(
     db: Place | None = None,
 ) -> None:
     """`--out`: in `format`, or else in that of the file's suffix."""
-    store, path = open_store(db), Path(out)
+    store, (path, plot) = open_store(db), split_plot(Path(out))
     if not isinstance(result, Report):
-        content = render(result, format_for(format, path))
+        content = render(result, format_for(format, path) + plot)
     elif any(run.run_id == result.run.run_id for run in list_runs(store)):
-        content = render_report(store, result, format_for(format, path, REPORT_FORMATS))
+        content = render_report(store, result, format_for(format, path, REPORT_FORMATS) + plot)
     else:
         raise InputError(f"{store.path} does not hold {result.run.name!r}. Give its store as db.")
     save_result(content, path, store)

@@ -1,5 +1,7 @@
 """Whatever shows a figure shows the same one, also on ties and where the runs' labels differ."""
 
+import json
+from dataclasses import asdict
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from released_matching import differences
 
 import rmtui
 from rmtui.analysis.calibration import calibration
@@ -153,6 +156,7 @@ def test_what_sql_grades_is_what_the_plain_rules_give(items):
     assert in_sql.credit.tolist() == in_python.credit.tolist()
     assert np.array_equal(in_sql.by_length, in_python.by_length)
     assert margins == [row.margin for row in stored.rows]
-    assert report.calibration == calibration(stored.rows)
+    both = (found and asdict(found) for found in (report.calibration, calibration(stored.rows)))
+    assert not list(differences(*json.loads(json.dumps(list(both))), 1e-12))
     for name, group in in_python.groups.items():
         assert vars(report.groups[name].accuracy) == pytest.approx(vars(group.accuracy))

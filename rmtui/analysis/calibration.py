@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rmtui.analysis.best_of_n import Floats
+from rmtui.analysis.intervals import numbered, proportion
 from rmtui.analysis.metrics import divide
 from rmtui.items import Scored
 
@@ -26,6 +27,8 @@ class Bin:
     pairs: int
     confidence: float
     accuracy: float
+    interval: tuple[float, float]
+    """Of the accuracy."""
 
 
 @dataclass(frozen=True)
@@ -112,13 +115,18 @@ def calibration(rows: Sequence[Scored], bins: int = 10, scale: float = 1) -> Cal
     found = [margins(row) for row in rows]
     sizes = np.array([len(pairs) for pairs in found], dtype=int)
     flat = np.array([value for pairs in found for value in pairs])
-    return calibration_of(flat, np.repeat(sizes, sizes), bins, scale)
+    clusters = np.repeat(numbered([row.cluster for row in rows]), sizes)
+    return calibration_of(flat, np.repeat(sizes, sizes), clusters, bins, scale)
 
 
 def calibration_of(
-    margins: NDArray[Any], pairs: NDArray[Any], bins: int = 10, scale: float = 1
+    margins: NDArray[Any],
+    pairs: NDArray[Any],
+    clusters: NDArray[Any],
+    bins: int = 10,
+    scale: float = 1,
 ) -> Calibration | None:
-    """`pairs` tells for each margin how many its item has."""
+    """`pairs` tells for each margin how many its item has, and `clusters` that item's cluster."""
     if not len(margins):
         return None
     # Clipped, so that a score near the largest float cannot make the loss infinite.
@@ -132,8 +140,20 @@ def calibration_of(
         for weights in (None, weight, weight * confidence, weight * margin_credit(margin))
     )
     edges = [(bins + n) / (2 * bins) for n in range(bins + 1)]
+
+    def interval(inside: NDArray[Any]) -> tuple[float, float]:
+        found = proportion(margin_credit(margin[inside]), clusters[inside], weight[inside])
+        return found.low, found.high
+
     filled = (
-        Bin(edges[n], edges[n + 1], count, sure[n] / mass[n], right[n] / mass[n])
+        Bin(
+            edges[n],
+            edges[n + 1],
+            count,
+            sure[n] / mass[n],
+            right[n] / mass[n],
+            interval(place == n),
+        )
         for n, count in enumerate(counts)
         if count
     )

@@ -12,6 +12,7 @@ import click
 from rmtui.analysis import rules
 from rmtui.data.recipes import Kind
 from rmtui.errors import InputError, LayoutError
+from rmtui.pages import FIGURES, NO_PLOT
 from rmtui.pages.printable import printable
 
 if TYPE_CHECKING:
@@ -117,10 +118,23 @@ def checked_result_file(_: click.Context, __: click.Parameter, path: Path | None
 
 def _remember_page(context: click.Context, parameter: click.Parameter, path: Path | None) -> None:
     if path:
-        from rmtui.pages.writing import format_for
+        from rmtui.pages.writing import format_for, split_plot
 
-        format_for(None, path)  # before any model time is spent
-    _remember(context, parameter, checked_result_file(context, parameter, path))
+        file, _ = split_plot(path)
+        format_for(None, file)  # before any model time is spent
+        checked_result_file(context, parameter, file)
+    _remember(context, parameter, path)
+
+
+def refuse_figure(path: Path | None) -> None:
+    """Before the work on a result that will have no plot."""
+    if path and path.suffix[1:].lower().partition(":")[0] in FIGURES:
+        raise InputError(NO_PLOT)
+
+
+def _remember_text(context: click.Context, parameter: click.Parameter, path: Path | None) -> None:
+    refuse_figure(path)
+    _remember_page(context, parameter, path)
 
 
 def given(flag: str) -> Any:
@@ -163,15 +177,26 @@ _declare(
     **_REMEMBERED,
 )
 _declare("--json", "as_json", is_flag=True, help="Print JSON.", **_REMEMBERED)
+_PAGE = "Also write the result to this .html, .md, .tex, .csv or .json file"
 _declare(
     "--page",
     type=NEW_FILE,
     expose_value=False,
     callback=_remember_page,
-    help="Also write the result to this .html, .md, .tex, .csv or .json file.",
+    help=f"{_PAGE}, or its main plot to .svg, .pdf or .png. x.pdf:calibration picks another plot.",
+)
+_declare(
+    "--page",
+    key="--page TEXT",
+    type=NEW_FILE,
+    expose_value=False,
+    callback=_remember_text,
+    help=f"{_PAGE}.",
 )
 OUTPUT = ("--json", "--page")
 """For every command that ends in `show_result`."""
+TEXT_OUTPUT = ("--json", "--page TEXT")
+"""In its place, where the result never has a plot."""
 
 _declare("--yes", "-y", is_flag=True, help="Do not ask first.")
 _declare("--name", metavar="RUN", help="The run's name.  [default: from the model and data]")
@@ -416,7 +441,7 @@ def listing_group(name: str, help: str, listing: click.Command) -> click.Group:
     """A group that runs its subcommand `listing` when it is given none."""
 
     @click.group(name, help=help, commands=[listing], invoke_without_command=True)
-    @shared(*OUTPUT)
+    @shared(*TEXT_OUTPUT)
     @click.pass_context
     def group(context: click.Context) -> None:
         if context.invoked_subcommand is None:

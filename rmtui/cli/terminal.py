@@ -23,11 +23,11 @@ from rich.text import Text
 from rmtui.cli.options import current_store, given, given_inputs
 from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress, T, to_end
-from rmtui.pages import terminal
+from rmtui.pages import FIGURES, terminal
 from rmtui.pages.model import Page, Showable
 from rmtui.pages.printable import printable
 from rmtui.pages.styled import plain
-from rmtui.pages.writing import format_for, json_text, render
+from rmtui.pages.writing import format_for, json_text, render, split_plot
 
 if TYPE_CHECKING:
     from rmtui.reports.report import Report
@@ -95,8 +95,11 @@ def show_result(
         sys.stdout.write(json_text(result.as_json()))
     else:
         show_page(result.page())
-    if path := given("--page"):
-        save_output(write(format_for(None, path)), path)
+    if format in FIGURES:  # which have no place for them
+        warn(result.page().warnings)
+    if given("--page"):
+        path, plot = split_plot(given("--page"))
+        save_output(write(format_for(None, path) + plot), path)
 
 
 def confirm(question: str, yes: bool) -> None:

@@ -71,7 +71,7 @@ def full_page(store: Store, report: Report, *, failing: bool = False) -> Page:
 def render_report(store: Store, report: Report, format: str) -> bytes:
     if (data := render_data(store, report, format)) is not None:
         return data
-    return render_page(full_page(store, report, failing=format == "html"), format).encode()
+    return render_page(full_page(store, report, failing=format == "html"), format)
 
 
 def run_page(store: Store, run: Run) -> Page:

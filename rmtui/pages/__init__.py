@@ -1,3 +1,5 @@
-"""A small document model, and its writers for the terminal, Markdown, HTML, LaTeX and CSV."""
+"""A small document model, and its writers for the terminal, for documents and for figures."""
 
-FORMATS = ("json", "markdown", "html", "latex", "csv")
+FIGURES = ("svg", "pdf", "png")
+FORMATS = ("json", "markdown", "html", "latex", "csv", *FIGURES)
+NO_PLOT = "This result has no plot to draw. Write it as .html, .md or .tex instead."

@@ -1,10 +1,13 @@
 """The geometry and the figures of a plot, which are the same in every format."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rmtui.pages.model import Plot, Point, Section, Series, Table
+from rmtui.errors import InputError
+from rmtui.pages import NO_PLOT
+from rmtui.pages.model import Page, Plot, Point, Section, Series, Table
 
 
 def _finite(*values: float | str | None) -> bool:
@@ -21,6 +24,31 @@ def drawable(plot: Plot) -> Plot | None:
 
     series = [kept(one) for one in plot.series]
     return replace(plot, series=series) if any(one.points for one in series) else None
+
+
+def _name(title: str) -> str:
+    return "-".join(re.findall(r"\w+", title.lower()))
+
+
+def chosen_plots(page: Page, asked: str = "") -> list[Plot]:
+    """For a figure: the main ones, or those whose title is `asked`, in whole or in part."""
+    named: dict[str, list[tuple[str, Plot]]] = {}
+    for section in page.sections:
+        for plot in filter(None, map(drawable, section.plots)):
+            named.setdefault(_name(plot.title), []).append((section.title, plot))
+    if not named:
+        raise InputError(NO_PLOT)
+    if not asked and (main := [p for same in named.values() for _, p in same if p.main]):
+        return main
+    wanted = _name(asked) if asked else next(iter(named))
+    names = [wanted] if wanted in named else [name for name in named if wanted in name]
+    if len(names) != 1:
+        raise InputError(
+            f"This result has {'several plots' if names else 'no plot'} called {asked}. After the "
+            f"colon, name one of: {', '.join(names or named)}."
+        )
+    same = named[names[0]]
+    return [replace(plot, title=section) if same[1:] else plot for section, plot in same]
 
 
 @dataclass(frozen=True)

@@ -165,7 +165,9 @@ def build_report(
         mass = valid_mass(judgements, stored.step_masses if run.kind == "steps" else ())
         calibrated = None
         if scale := log_odds_scale(run, rows, judgements):
-            calibrated = calibration_of(stored.pair_margins[0], stored.pair_margins[1], scale=scale)
+            margins, pairs, of_row = stored.pair_margins
+            clusters = stored.columns.cluster[stored.columns.row.searchsorted(of_row)]
+            calibrated = calibration_of(margins, pairs, clusters, scale=scale)
         under_plain = marks if chosen is plain.RULES else Marks.plain(stored.columns)
         run = replace(run, done=len(stored.columns.row))  # it may have grown since it was found
         quantised = quantisation_of(stored, chosen)

@@ -340,6 +340,7 @@ def group_plot(kind: str, groups: Mapping[str, Group], figure: str = "accuracy")
     for side in ("longer", "shorter"):
         values = {name: getattr(group, side) for name, group in groups.items()}
         if None not in values.values():
-            series.append(Series(f"the {side} response", [Point(*pair) for pair in values.items()]))
+            points = [Point(*pair) for pair in values.items()]
+            series.append(Series(f"the {side} response", points, guide=True))
     title = f"{figure.capitalize()} by {kind}"
     return Plot(title, kind, figure, series, "bars", percent=True, repeats_table=True, reaches=[1])

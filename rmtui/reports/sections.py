@@ -127,11 +127,11 @@ def _calibration(report: Report) -> Section | None:
         for b in found.bins
     ]
     series = [
-        Series("this run", [Point(b.confidence, b.accuracy) for b in found.bins]),
-        Series("calibrated", [Point(0.5, 0.5), Point(1.0, 1.0)]),
+        Series("this run", [Point(b.confidence, b.accuracy, *b.interval) for b in found.bins]),
+        Series("calibrated", [Point(0.5, 0.5), Point(1.0, 1.0)], guide=True),
     ]
     axis = "probability of the favourite"
-    plot = Plot("Reliability", axis, "right", series, percent=True, repeats_table=True)
+    plot = Plot("Calibration", axis, "accuracy", series, percent=True, repeats_table=True)
     return Section("Calibration", [words], [Table([axis, "pairs", "mean", "right"], rows)], [plot])
 
 

@@ -276,11 +276,11 @@ class StoredRun:
 
     @cached_property
     def pair_margins(self) -> list[NDArray[Any]]:
-        """Chosen less rejected for every such pair, and how many pairs each one's item has."""
-        return self._arrays(f"""SELECT unnest(margins) AS margin, len(margins) AS pairs FROM (
-            SELECT flatten(list_transform(scores[1:n_chosen], lambda chosen: list_transform(
-                scores[n_chosen + 1:], lambda rejected: chosen - rejected))) AS margins
-            {self._graded} AND n_chosen > 0 ORDER BY "row")""")
+        """Chosen less rejected for every such pair, how many pairs its item has, and its row."""
+        return self._arrays(f"""SELECT unnest(margins) AS margin, len(margins) AS pairs, "row"
+            FROM (SELECT "row", flatten(list_transform(scores[1:n_chosen], lambda chosen:
+                list_transform(scores[n_chosen + 1:], lambda rejected: chosen - rejected)
+            )) AS margins {self._graded} AND n_chosen > 0 ORDER BY "row")""")
 
     @cached_property
     def work(self) -> Work:

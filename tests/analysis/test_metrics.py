@@ -149,7 +149,8 @@ def test_a_figure_ranks_proxies_as_a_proxy_ranks_responses(tables):
 def test_a_reports_calibration_error_counts_each_item_once(items):
     margins = np.array([a - b for item in items for a, b in item])
     pairs = np.array([len(item) for item in items for _ in item])
-    assert calibration_of(margins, pairs).error == near(calibration_error(margins, 1 / pairs))
+    found = calibration_of(margins, pairs, np.arange(len(pairs)))
+    assert found.error == near(calibration_error(margins, 1 / pairs))
 
 
 def test_several_best_responses_rank_as_their_first():

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from rmtui.cli.options import COUNT, OUTPUT, PATH, choice, read_data, shared, under
+from rmtui.cli.options import COUNT, PATH, TEXT_OUTPUT, choice, read_data, shared, under
 
 _WORKLOADS = [
     "pair",
@@ -46,7 +46,7 @@ _WORKLOADS = [
     metavar="N",
     help="Images or prompts in a round, or half its text pairs.  [default: 5, and 128 on a GPU]",
 )
-@shared("--device", *OUTPUT)
+@shared("--device", *TEXT_OUTPUT)
 def command(data: Path | None, text_data: Path | None, **options: Any) -> None:
     """Time rmtui against transformers and llama-cpp-python's chat handler, on this machine."""
     from rmtui.cli.terminal import follow, show_result

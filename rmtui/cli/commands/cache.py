@@ -1,11 +1,11 @@
 import click
 
-from rmtui.cli.options import OUTPUT, listing_group, shared, under
+from rmtui.cli.options import TEXT_OUTPUT, listing_group, shared, under
 from rmtui.models.caches import CACHES, IMAGES, cache_size, clear_cache
 
 
 @click.command()
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def show() -> None:
     """Show how much disk each cache takes."""
     from rmtui.cli.terminal import show_result

@@ -3,7 +3,15 @@ from typing import Any
 
 import click
 
-from rmtui.cli.options import COUNT, FOLDER, OUTPUT, current_store, given, shared, under
+from rmtui.cli.options import (
+    COUNT,
+    FOLDER,
+    TEXT_OUTPUT,
+    current_store,
+    given,
+    shared,
+    under,
+)
 
 _check_option = click.option(
     "--check",
@@ -48,7 +56,7 @@ def command() -> None:
     metavar="RUN",
     help="A judge's run that drafts the missing labels. They are marked as model-labelled.",
 )
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def filter_(runs: tuple[str, ...], name: str, **settings: Any) -> None:
     """Keep the pairs of the first RUN that all the runs, or K of them, get wrong."""
     from rmtui.cli.terminal import say, show_result
@@ -87,7 +95,7 @@ def review(name: str, reviewer: str | None, images: str | None) -> None:
 @_seed_option
 @_reviews_option
 @click.option("--verified", is_flag=True, help="Leave out the pairs that wait for review.")
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def report(name: str, verified: bool, **settings: Any) -> None:
     """Show each stage's counts, the reviewers' agreement, and any checks."""
     from rmtui.cli.terminal import show_result
@@ -114,7 +122,7 @@ def report(name: str, verified: bool, **settings: Any) -> None:
     help="Also copy images from this folder, and not only from the data's own.",
 )
 @click.option("--notes", is_flag=True, help="Add the reviewers' notes to the rows.")
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def write(name: str, out: Path, notes: bool, roots: tuple[Path, ...], **settings: Any) -> None:
     """Write the verified pairs, their images and the card, as data for `rmtui run`."""
     from rmtui.cli.terminal import say, show_result

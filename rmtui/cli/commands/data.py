@@ -5,7 +5,7 @@ import click
 
 from rmtui.cli.options import (
     MODEL_INPUT,
-    OUTPUT,
+    TEXT_OUTPUT,
     current_store,
     data_arguments,
     given,
@@ -27,7 +27,7 @@ def command() -> None:
 @shared("--model", required=False, help="Also find the rows that are too long for this bundle.")
 @shared("--as", "--recipe", *MODEL_INPUT)
 @click.option("--strict", is_flag=True, help="Exit with 1 if anything is found.")
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def check(
     data: tuple[Path, ...],
     model: str | None,

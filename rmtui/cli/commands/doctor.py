@@ -1,6 +1,6 @@
 import click
 
-from rmtui.cli.options import OUTPUT, current_store, shared, under
+from rmtui.cli.options import TEXT_OUTPUT, current_store, shared, under
 from rmtui.errors import GateError
 
 
@@ -12,7 +12,7 @@ from rmtui.errors import GateError
     is_flag=True,
     help="Run tiny random models on the device and on the CPU, shared and cold, and compare.",
 )
-@shared("--device", *OUTPUT)
+@shared("--device", *TEXT_OUTPUT)
 def command(testing: bool, device: str) -> None:
     """Show the device that each engine really uses, and how to fix a problem."""
     from rmtui.cli.terminal import show_result

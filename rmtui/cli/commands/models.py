@@ -1,10 +1,10 @@
 import click
 
-from rmtui.cli.options import OUTPUT, current_store, listing_group, shared, under
+from rmtui.cli.options import TEXT_OUTPUT, current_store, listing_group, shared, under
 
 
 @click.command("list")
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def list_() -> None:
     """List the bundles in RMTUI_HOME/models, and those that the store's runs used."""
     from rmtui.cli.terminal import show_result
@@ -18,7 +18,7 @@ under("Prepare a model", 4)(command)
 
 
 @command.command()
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def known() -> None:
     """List the published models that `rmtui export` recognises."""
     from rmtui.cli.terminal import show_result

@@ -1,12 +1,12 @@
 import click
 
-from rmtui.cli.options import OUTPUT, given, shared, under
+from rmtui.cli.options import OUTPUT, TEXT_OUTPUT, given, shared, under
 
 
 @under("Evaluate", 6)
 @click.command("recipes")
 @click.argument("name", required=False)
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def command(name: str | None) -> None:
     """List the built-in recipes, or print one to start your own from."""
     from rmtui.cli.terminal import show_result

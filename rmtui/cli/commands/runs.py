@@ -1,11 +1,11 @@
 import click
 
-from rmtui.cli.options import OUTPUT, current_store, listing_group, shared, under
+from rmtui.cli.options import TEXT_OUTPUT, current_store, listing_group, shared, under
 from rmtui.errors import InputError
 
 
 @click.command("list")
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def list_() -> None:
     """List the runs, the most recently changed first."""
     from rmtui.cli.terminal import show_result

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from rmtui.cli.options import (
-    OUTPUT,
     SCORER,
+    TEXT_OUTPUT,
     advising,
     choice,
     current_store,
@@ -44,7 +44,7 @@ _PIPE = Path("-")
     metavar="X",
     help="For pairs and disputed: only where one score leads by more than X.  [default: 0]",
 )
-@shared(*SCORER, *OUTPUT)
+@shared(*SCORER, *TEXT_OUTPUT)
 def command(
     data: tuple[Path, ...],
     out: Path,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from rmtui.cli.options import OUTPUT, choice, current_store, given, shared, under
+from rmtui.cli.options import OUTPUT, TEXT_OUTPUT, choice, current_store, given, shared, under
 
 
 @under("Read the results", 4)
@@ -18,7 +18,7 @@ from rmtui.cli.options import OUTPUT, choice, current_store, given, shared, unde
     show_default=True,
 )
 @shared("--out", help="Write the answer to this .csv or .json file.")
-@shared(*OUTPUT)
+@shared(*TEXT_OUTPUT)
 def command(query: str, output: str, out: Path | None) -> None:
     """Query the store, read-only. QUERY is SQL, or - to read it from standard input.
 

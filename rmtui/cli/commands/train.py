@@ -12,6 +12,7 @@ from rmtui.cli.options import (
     current_store,
     data_arguments,
     read_data,
+    refuse_figure,
     shared,
     under,
 )
@@ -88,6 +89,8 @@ def command(
     from rmtui.training.head import train_head
     from rmtui.training.loop import require_extra
 
+    if not lora or options["dry_run"]:
+        refuse_figure(click.get_current_context().meta.get("--page"))
     if lora:
         require_extra("rmtui train --lora")
     else:

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from rmtui.cli.options import OUTPUT, read_data, shared, under
+from rmtui.cli.options import TEXT_OUTPUT, read_data, shared, under
 from rmtui.errors import GateError
 
 
@@ -24,7 +24,7 @@ from rmtui.errors import GateError
 @shared("--adapter", help="The adapter given at export, if it has moved.")
 @shared("--chat-template", help="Give the source this template, not its own.")
 @click.option("--fresh", is_flag=True, help="Run the source again, though its scores are saved.")
-@shared("--device", *OUTPUT)
+@shared("--device", *TEXT_OUTPUT)
 def command(
     bundles: tuple[Path, ...],
     data: Path | None,

@@ -135,8 +135,8 @@ def _gold_plot(curve: Sequence[CurvePoint], axis: str, xs: Sequence[float]) -> P
     pairs = list(zip(xs, curve, strict=True))
     series = [
         Series("reward model", [Point(x, p.gold, p.low, p.high) for x, p in pairs]),
-        Series("oracle", [Point(x, p.oracle) for x, p in pairs]),
-        Series("random", [Point(x, p.random) for x, p in pairs]),
+        Series("oracle", [Point(x, p.oracle) for x, p in pairs], guide=True),
+        Series("random", [Point(x, p.random) for x, p in pairs], guide=True),
     ]
     return Plot(f"Gold reward against {axis}", axis, "gold reward", series)
 

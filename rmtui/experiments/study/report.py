@@ -256,7 +256,8 @@ def _overoptimisation(findings: Findings) -> Section:
             rows.append([title, *map(number, (fmean(gaps), min(gaps), max(gaps)))])
     if accuracies := [pairing.accuracy for pairing in findings.pairings]:
         grid = np.linspace(min(accuracies), max(accuracies), 12).tolist()
-        series.append(Series("pure noise", [Point(100 * x, under_pure_noise(x)) for x in grid]))
+        noise = [Point(100 * x, under_pure_noise(x)) for x in grid]
+        series.append(Series("pure noise", noise, guide=True))
     words = (
         "The figure is gold gain per unit of proxy gain: 1 means that all of the proxy's gain is "
         "real. If proxies erred only by Gaussian noise, accuracy alone would fix it."

@@ -1,7 +1,7 @@
 """Puts a sweep's table together, from its runs as they are now."""
 
 import random
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -9,23 +9,26 @@ from itertools import groupby
 import msgspec
 import numpy as np
 
-from rmtui.analysis.intervals import FEW_CLUSTERS, Estimate
+from rmtui.analysis.intervals import FEW_CLUSTERS
 from rmtui.errors import InputError
-from rmtui.experiments.sweep.report import Cell, Choice, Halves, Rank, Summary, Sweep
+from rmtui.experiments.sweep.report import Cell, Choice, Halves, Summary, Sweep
 from rmtui.identity import installation
 from rmtui.items import digest
 from rmtui.places import cache_folder
 from rmtui.reports.building import build_report
 from rmtui.reports.comparing import comparison_of
+from rmtui.reports.comparison import RankedRun
 from rmtui.reports.headlines import own_marks
+from rmtui.reports.leaderboard import Ranks
 from rmtui.reports.marks import Marks
 from rmtui.runs.caveats import caveats
 from rmtui.runs.selection import Selection
 from rmtui.store.database import Store
 from rmtui.store.disk_cache import DiskCache
 from rmtui.store.loading import StoredRun
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run, list_runs
-from rmtui.store.sweeps import Slot, load_slots
+from rmtui.store.sweeps import Slot, load_slots, sweep_names
 
 _CACHE_BYTES = 100_000_000
 
@@ -50,7 +53,7 @@ class _Figures:
 
     summaries: dict[str, Summary] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
-    ranks: dict[str, Rank] = field(default_factory=dict)
+    ranks: dict[str, Ranks] = field(default_factory=dict)
     choices: list[Choice] = field(default_factory=list)
     halves: dict[str, Halves] = field(default_factory=dict)
 
@@ -59,29 +62,22 @@ class _Figures:
             return Cell(slot)
         if run.name in self.errors:
             return Cell(replace(slot, error=self.errors[run.name]))
-        return Cell(slot, run, self.summaries[run.name], self.ranks.get(run.name))
+        return Cell(slot, run, self.summaries[run.name], self.ranks.get(run.name, {}))
 
 
 def _summary(store: Store, run: Run) -> Summary:
-    report = build_report(store, run.name)
+    report = build_report(store, run.name, reviews=run.reviews.applied)
     figure = report.overall.accuracy if report.overall else None
     return Summary(figure, report.groups, report.counts, report.partial, report.warnings)
 
 
-def _headlines(store: Store, runs: Sequence[Run], rows: Sequence[int]) -> dict[str, Estimate]:
-    standings = comparison_of(store, runs, rows=rows).standings if runs else []
-    return {each.run.name: each.overall.accuracy for each in standings if each.overall}
-
-
-def _ranks(
-    store: Store, figures: Sequence[tuple[Run, Estimate]], rows: Sequence[int] | None = None
-) -> dict[str, Rank]:
-    """By run: the best, and those whose headline the test of `compare` cannot tell from its."""
-    if len(figures) < 2:
-        return {}
-    runs = list({run.name: run for run, _ in figures}.values())
-    standings = comparison_of(store, runs, rows=rows, ranked=True).standings
-    return {each.run.name: each.ranks[None] for each in standings if None in each.ranks}
+def _standings(
+    store: Store, runs: Iterable[Run], rows: Sequence[int] | None = None, *, ranked: bool = True
+) -> dict[str, RankedRun]:
+    """By run, those that have a headline, with the marks that `compare` gives."""
+    distinct = list({run.name: run for run in runs}.values())
+    found = comparison_of(store, distinct, rows=rows, ranked=ranked).standings if distinct else []
+    return {each.run.name: each for each in found if each.overall}
 
 
 def _split(store: Store, run: Run) -> Halves:
@@ -99,18 +95,20 @@ def _split(store: Store, run: Run) -> Halves:
 
 def _choices(store: Store, column: Sequence[tuple[Cell, Run]], split: Halves) -> list[Choice]:
     """For each model, its best recipe on one half, with what that earns on the other."""
-    choosing = _headlines(store, [run for _, run in column], split.choosing)
+    standings = _standings(store, (run for _, run in column), split.choosing, ranked=False)
+    choosing = {name: each.overall.accuracy for name, each in standings.items() if each.overall}
     ranked = ((cell, run) for cell, run in column if run.name in choosing)
     winners = [
         max(runs, key=lambda pair: choosing[pair[1].name].value)  # of equals, the first
         for _, runs in groupby(ranked, lambda pair: pair[0].slot.model)
     ]
-    reporting = _headlines(store, [run for _, run in winners], split.reporting)
-    winners = [(cell, run) for cell, run in winners if run.name in reporting]
-    ranks = _ranks(store, [(run, reporting[run.name]) for _, run in winners], split.reporting)
+    reporting = _standings(store, (run for _, run in winners), split.reporting)
     return [
-        Choice(cell.slot, run.name, choosing[run.name], reporting[run.name], ranks.get(run.name))
+        Choice(
+            cell.slot, run.name, choosing[run.name], each.overall.accuracy, each.groups, each.ranks
+        )
         for cell, run in winners
+        if (each := reporting.get(run.name)) and each.overall
     ]
 
 
@@ -125,7 +123,7 @@ def _problems(cell: Cell) -> Iterator[str]:
     if lost := sum(counts[state] for state in ("unparsed", "out_of_tokens", "too_long", "failed")):
         yield f"there are no scores for {lost:,} of the items; `rmtui report` says why."
     if counts["dropped"]:
-        yield f"the {run.rules} rules leave out {counts['dropped']:,} of the items."
+        yield f"the {run.usual_rules} rules leave out {counts['dropped']:,} of the items."
     if run.done and not cell.figure:
         yield "the rules count no item, so there is no headline."
 
@@ -159,7 +157,8 @@ def _compute(store: Store, placed: Sequence[tuple[Slot, Run]], *, competing: boo
                 except InputError as error:  # its rules refuse the data
                     found.errors[run.name] = str(error)
             column = [(cell, run) for slot, run in of_data if (cell := found.cell(slot, run)).whole]
-            found.ranks |= _ranks(held, [(run, c.figure) for c, run in column if c.figure])
+            standings = _standings(held, (run for _, run in column)) if column[1:] else {}
+            found.ranks |= {name: each.ranks for name, each in standings.items()}
             if competing and column:
                 found.halves[data] = split = _split(held, column[0][1])
                 found.choices += _choices(held, column, split) if split.reporting else []
@@ -174,15 +173,24 @@ def _figures(store: Store, slots: Sequence[Slot], runs: Mapping[str | None, Run]
     cache = DiskCache(cache_folder() / "sweeps.sqlite", _CACHE_BYTES)
     with suppress(msgspec.DecodeError):
         return msgspec.msgpack.decode(cache.get(key) or b"", type=_Figures)
-    found = _compute(store, placed, competing=len({s.recipe for s in slots if s.recipe}) > 1)
+    rows = {(slot.model, slot.recipe) for slot in slots}
+    found = _compute(store, placed, competing=len(rows) > len({slot.model for slot in slots}))
     cache.put(key, msgspec.msgpack.encode(found, enc_hook=lambda number: number.item()))
     return found
 
 
-def build_sweep(store: Store, name: str) -> Sweep:
+def build_sweep(store: Store, name: str, *, reviews: bool = False) -> Sweep:
+    """From the store alone. With `reviews`, every figure follows the reviewers' labels."""
     with store.kept_open() as held, held.read() as connection:
-        slots = load_slots(connection, name)
-        runs: dict[str | None, Run] = {run.run_id: run for run in list_runs(held)}
+        if not (slots := load_slots(connection, name)):
+            known = ", ".join(sweep_names(connection)) or "none yet"
+            raise InputError(
+                f"There is no sweep called {name} (the store has {known}). To make one, give "
+                "DATA and --model, or a .toml file."
+            )
+        ids = {slot.run_id for slot in slots}
+        own = with_reviews(connection, (r for r in list_runs(held) if r.run_id in ids), reviews)
+    runs: dict[str | None, Run] = {run.run_id: run for run in own}
     found = _figures(store, slots, runs)
     cells = [found.cell(slot, runs.get(slot.run_id)) for slot in slots]
     return Sweep(name, cells, found.choices, found.halves, list(_warnings(cells, found.halves)))

@@ -1,26 +1,25 @@
 """What a sweep's table holds, its JSON and its page."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from rmtui.analysis.intervals import Estimate
 from rmtui.pages.model import Page, Plot, Point, Section, Series, Table
-from rmtui.pages.wording import counted, share
-from rmtui.reports.marks import Group
+from rmtui.pages.wording import counted
+from rmtui.reports.leaderboard import (
+    LEGEND,
+    Rank,
+    Ranks,
+    Row,
+    Scores,
+    figure_text,
+    leaderboard,
+    leaderboard_plot,
+)
+from rmtui.reports.marks import Group, group_json
 from rmtui.store.runs import Run
 from rmtui.store.sweeps import Slot
-
-Rank = Literal["best", "close"]
-"""`close` cannot be told from the best."""
-
-SIGNS: dict[Rank | None, str] = {"best": "* ", "close": "† ", None: ""}
-LEGEND = "* marks the best of a column, and † those that a paired test cannot tell from it."
-
-
-def figure_text(figure: Estimate, rank: Rank | None) -> str:
-    ends = f"{100 * figure.low:z.1f}\N{EN DASH}{100 * figure.high:z.1f}"
-    return f"{SIGNS[rank]}{share(figure.value)} ({ends})"
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,11 @@ class Cell:
     slot: Slot
     run: Run | None = None
     summary: Summary | None = None
-    rank: Rank | None = None
+    ranks: Ranks = field(default_factory=dict)
+
+    @property
+    def rank(self) -> Rank | None:
+        return self.ranks.get(None)
 
     @property
     def row(self) -> str:
@@ -81,7 +84,13 @@ class Choice:
     run: str
     choosing: Estimate
     reporting: Estimate
-    rank: Rank | None
+    groups: Mapping[str, Group]
+    """On the reporting half, as are the ranks."""
+    ranks: Ranks
+
+    @property
+    def rank(self) -> Rank | None:
+        return self.ranks.get(None)
 
 
 @dataclass(frozen=True)
@@ -138,27 +147,34 @@ def _place_json(slot: Slot) -> dict[str, Any]:
     return {"model": slot.model, "step": slot.step, "recipe": slot.recipe, "data": slot.data}
 
 
+def _groups_json(groups: Mapping[str, Group], ranks: Ranks) -> dict[str, Any]:
+    return {name: group_json(group) | {"rank": ranks.get(name)} for name, group in groups.items()}
+
+
 def _cell_json(cell: Cell) -> dict[str, Any]:
     return {
         **_place_json(cell.slot),
         "run": cell.run.name if cell.run else None,
-        "rules": cell.run.rules if cell.run else None,
+        "rules": cell.run.usual_rules if cell.run else None,
         "status": cell.status,
         **_figure_json(cell.figure),
         "rank": cell.rank,
+        "groups": _groups_json(cell.summary.groups if cell.summary else {}, cell.ranks),
+        "reviews": cell.run.reviews.as_json() if cell.run else None,
         "error": cell.slot.error,
     }
 
 
 def _choice_json(choice: Choice) -> dict[str, Any]:
     halves = {name: _figure_json(getattr(choice, name)) for name in ("choosing", "reporting")}
-    return {**_place_json(choice.slot), "run": choice.run, **halves, "rank": choice.rank}
+    marks = {"rank": choice.rank, "groups": _groups_json(choice.groups, choice.ranks)}
+    return {**_place_json(choice.slot), "run": choice.run, **halves, **marks}
 
 
 def _records(sweep: Sweep) -> Table:
     def columns(figure: Estimate | None, prefix: str = "") -> dict[str, object]:
         names = {"headline": "value", "low": "low", "high": "high", "n": "n"}
-        return {prefix + name: figure and getattr(figure, field) for name, field in names.items()}
+        return {prefix + name: figure and getattr(figure, key) for name, key in names.items()}
 
     records = []
     for cell in sweep.cells:
@@ -191,72 +207,88 @@ def _bases(sweep: Sweep) -> Iterator[str]:
         assert cell.run and cell.summary
         partial = cell.summary.partial
         size = f"partial, {partial}" if partial else counted(cell.run.done, "item")
-        yield f"{data}: {cell.run.rules} rules; {size}."
+        labels = " with the reviewers' labels" * cell.run.reviews.applied
+        yield f"{data}: {cell.run.usual_rules} rules{labels}; {size}."
 
 
-def _plots(sweep: Sweep) -> Iterator[Plot]:
+def _curves(sweep: Sweep) -> Iterator[Plot]:
+    """A model that has no steps is a level line, with its interval at one place on it."""
     for data in sweep.data:
         lines: dict[str, list[Point]] = {}
+        level: dict[str, Estimate] = {}
         for cell in sweep.cells:
             slot, found = cell.slot, cell.figure
-            if slot.data == data and slot.step is not None and found and cell.whole:
+            if slot.data != data or not (found and cell.whole):
+                continue
+            if slot.step is None:
+                level[cell.row] = found
+            else:
                 name = " with ".join(filter(None, (slot.training, slot.recipe)))
                 point = Point(slot.step, found.value, found.low, found.high)
                 lines.setdefault(name, []).append(point)
+        if all(len(line) < 2 for line in lines.values()):
+            continue
         series = [Series(name, sorted(line, key=lambda p: p.x)) for name, line in lines.items()]
-        if any(len(line) > 1 for line in lines.values()):
-            yield Plot(f"{data} over the steps", "step", "headline", series, percent=True)
+        first, *_, last = sorted(float(point.x) for line in lines.values() for point in line)
+        for place, (name, found) in enumerate(level.items()):
+            x = first + (last - first) * (place + 0.7) / (len(level) + 0.6)
+            middle = Point(x, found.value, found.low, found.high)
+            points = [Point(first, found.value), middle, Point(last, found.value)]
+            series.append(Series(name, points, guide=True))
+        yield Plot(f"{data} over the steps", "step", "headline", series, percent=True, main=True)
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> Table:
-    strong = {
-        (row, column)
-        for row, texts in enumerate(rows)
-        for column, text in enumerate(texts)
-        if column >= left and text.startswith(SIGNS["best"])
-    }
-    return Table(header, rows, left=left, strong=strong)
+def _scores(cell: Cell) -> Scores:
+    if not (cell.whole and cell.summary):
+        return Scores(text=cell.text)
+    return Scores(cell.figure, cell.summary.groups, cell.ranks)
+
+
+def _way(cells: Iterable[Cell]) -> str:
+    """The recipe that was named, or else the kind of scoring."""
+    ways = (c.slot.recipe or (c.run and c.run.kind != "baseline" and c.run.kind) for c in cells)
+    return next(filter(None, ways), "-")
 
 
 def _every_cell(sweep: Sweep) -> Section:
-    left = 2 if any(cell.slot.recipe for cell in sweep.cells) else 1
+    ways = [_way(cells.values()) for cells in sweep.rows.values()]
+    named = any(cell.slot.recipe for cell in sweep.cells) or len(set(ways) - {"-"}) > 1
     rows = [
-        [
-            *[model, recipe or "-"][:left],
-            *(cells[d].text if d in cells else "-" for d in sweep.data),
-        ]
-        for (model, recipe), cells in sweep.rows.items()
+        Row(model, {data: _scores(cell) for data, cell in cells.items()}, [way] * named)
+        for ((model, _), cells), way in zip(sweep.rows.items(), ways, strict=True)
     ]
-    table = _table([*["model", "recipe"][:left], *sweep.data], rows, left)
-    words = ["Each cell is a run's headline on all of its items, with a 95% interval."]
+    opening = "Each run's accuracy on all of its items, with the headline's 95% interval."
+    bases = list(_bases(sweep))
+    header = ["model", "recipe"][: 1 + named]
+    table = leaderboard(header, rows, sweep.data, " ".join([opening, *bases]), sweep.name)
+    plots = list(_curves(sweep))
     if sweep.choices:
-        words.append("The best of several recipes looks better here than it will on new data.")
-    elif any(cell.rank for cell in sweep.cells):
-        words.append(LEGEND)
-    title = "Every recipe" if sweep.choices else "Headlines"
-    return Section(title, [*words, *_bases(sweep)], [table], list(_plots(sweep)))
+        doubt = "The best of several recipes looks better here than it will on new data."
+        return Section("Every recipe", [opening, doubt, *bases], [replace(table, label="")], plots)
+    words = [opening, *[LEGEND] * bool(table.strong), *bases]
+    return Section("Headlines", words, [table], [*plots, leaderboard_plot(rows, sweep.data)])
 
 
 def _chosen(sweep: Sweep) -> Section:
-    chosen = {(choice.slot.model, choice.slot.data): choice for choice in sweep.choices}
-
-    def texts(model: str, data: str) -> tuple[str, str]:
-        if not (choice := chosen.get((model, data))):
-            return "-", "-"
-        return choice.slot.recipe or "-", figure_text(choice.reporting, choice.rank)
-
-    rows = [
-        [model, *(text for data in sweep.data for text in texts(model, data))]
-        for model in dict.fromkeys(cell.slot.model for cell in sweep.cells)
-    ]
-    header = ["model", *(title for data in sweep.data for title in ("recipe", data))]
+    rows = []
+    for model in dict.fromkeys(cell.slot.model for cell in sweep.cells):
+        chosen = {each.slot.data: each for each in sweep.choices if each.slot.model == model}
+        scores = {data: Scores(c.reporting, c.groups, c.ranks) for data, c in chosen.items()}
+        cells = {
+            c.slot.data: c for c in sweep.cells if c.slot.model == model and sweep.choice_of(c)
+        }
+        ways = [_way([cells[data]] if data in cells else []) for data in sweep.data]
+        rows.append(Row(model, scores, [", ".join(ways) if len(set(ways)) > 1 else ways[0]]))
     sizes = ", ".join(
         f"{len(split.choosing):,} and {len(split.reporting):,} items of {data}"
         for data, split in sweep.halves.items()
     )
-    words = [
+    words = (
         f"One half of each data set chose each model's recipe, and the other half gives these "
-        f"headlines, with 95% intervals. The halves hold {sizes}.",
-        LEGEND,
-    ]
-    return Section("Chosen recipes", words, [_table(header, rows, 1)])
+        f"figures, with the headlines' 95% intervals. The halves hold {sizes}."
+    )
+    if any("," in row.details[0] for row in rows):
+        words += " Several recipes are in the order of the data sets."
+    caption = " ".join([words, *_bases(sweep)])
+    table = leaderboard(["model", "recipe"], rows, sweep.data, caption, sweep.name)
+    return Section("Chosen recipes", [words, LEGEND], [table], [leaderboard_plot(rows, sweep.data)])

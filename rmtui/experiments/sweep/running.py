@@ -7,29 +7,19 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from rmtui.data.dataset import Dataset
 from rmtui.errors import InputError, RmtuiError, StoreBusyError
 from rmtui.events import Event, Note, Progress, Started, relayed
-from rmtui.experiments.sweep.plan import (
-    Grid,
-    Key,
-    SweepPlan,
-    SweptModel,
-    bundle_of,
-    find_models,
-    named_data,
-    named_recipes,
-)
+from rmtui.experiments.sweep.fitting import Specs, described, fit, traits_of
+from rmtui.experiments.sweep.models import SweptModel, find_models, named_data
+from rmtui.experiments.sweep.plan import Grid, Key, SweepPlan
 from rmtui.identity import installation
-from rmtui.items import digest
 from rmtui.runs.evaluation import evaluate
 from rmtui.runs.registration import default_name
-from rmtui.scorers.baselines import PREFIX
 from rmtui.scorers.hosted import HostedScorer, open_scorer
 from rmtui.scorers.protocol import Scorer
-from rmtui.scorers.spec import ScorerSpec
+from rmtui.scorers.spec import resolve
 from rmtui.store.database import LONGEST_RETRY, Store
 from rmtui.store.runs import read_runs, run_id_of
 from rmtui.store.sweeps import Slot, load_slots, save_slots, update_slot
@@ -43,6 +33,39 @@ def _worded(place: Sequence[str | None]) -> str:
     return ", ".join(filter(None, place))
 
 
+def _check(grid: Grid, model: SweptModel) -> Iterator[Event]:
+    """Refuses what `rmtui run` would before it loads the model."""
+    try:
+        specs = yield from grid.exported(model)
+        setups = list(map(resolve, specs.values()))
+        for setup in setups if grid.plan.strict else ():
+            for bundle in () if model.is_served else setup.bundles:
+                bundle.check()
+        if model.is_served and grid.plan.strict:
+            with open_scorer(next(iter(specs.values()))):
+                pass
+    except RmtuiError as error:
+        raise InputError(f"{model.label}: {error}") from error
+
+
+def _checks(grid: Grid) -> Iterator[Event]:
+    """Of each model that has work left, or the first such of a training."""
+    waiting = {key[0] for key in grid.slots if not grid.is_done(key)}
+    firsts: dict[int, SweptModel] = {}
+    for model in grid.models:
+        if model.label in waiting and not (model.is_baseline or model.is_deleted):
+            firsts.setdefault(id(model.entry), model)
+    words = {model.label: described(grid.specs[model.label]) for model in firsts.values()}
+    for model in firsts.values():
+        if len(set(words.values())) > 1:
+            yield Note(f"{model.label} runs with {words[model.label]}.")
+        traits = traits_of(model.source)
+        # A trainer may have left one checkpoint half written, which is no fault of the plan.
+        asked = grid.plan.strict and (traits or model.step is None)
+        if asked or model.is_served or (traits and traits.parameters):
+            yield from _check(grid, model)
+
+
 def sweep(
     store: Store, datasets: Sequence[Dataset], plan: SweepPlan, name: str | None = None
 ) -> Generator[Event, None, str]:
@@ -51,20 +74,14 @@ def sweep(
         raise InputError("A sweep needs at least one data set and one model.")
     if name is not None and not name.strip():
         raise InputError("--name is empty. Give the sweep a name, or leave the option out.")
-    if plan.export.quant:
-        from rmtui.exporters.quantise import check_quant  # slow to import
-
-        plan = replace(plan, export=replace(plan.export, quant=check_quant(plan.export.quant)))
-    find_models(plan.models)
-    data, recipes = named_data(datasets), named_recipes(plan.recipes)
-    if name is None:
-        # Not by the checkpoints, so that a training that has gone on adds to its sweep.
-        models = [Path(model).expanduser().resolve().as_posix() for model in plan.models]
-        asked = [models, list(recipes), plan.spec.stated(), plan.limit, plan.export.quant]
-        name = f"sweep-{digest([*asked, [dataset.hash for dataset in datasets]])[:6]}"
+    models, usual = find_models(plan.models), plan.default_name(datasets)
+    fit(models, plan.spec, plan.recipes)  # these refuse before there is a store
+    list(map(plan.export_of, models))
+    name = name or usual
     with store.read() as connection:
         earlier, runs = load_slots(connection, name), read_runs(connection)
-    grid = Grid(plan, data, recipes, earlier, {run.run_id: run for run in runs})
+    grid = Grid(plan, named_data(datasets), earlier, {run.run_id: run for run in runs})
+    yield from _checks(grid)
     if list(grid.slots.values()) != earlier:
         with store.write() as connection:
             save_slots(connection, name, grid.slots.values())
@@ -123,10 +140,9 @@ class _ActiveSweep:
             return
         if not (keys := [key for key in cells if not grid.is_done(key)]):
             return
-        specs: dict[str | None, ScorerSpec] = {}
+        specs: Specs = {}
         with self._failing(store, keys, model.label) as notes:
-            grid.model_hash(model)  # before the export, which a trainer may delete it after
-            specs = grid.specs((yield from bundle_of(model, grid.plan.export, grid.plan.spec)))
+            specs = yield from grid.exported(model)
         yield from notes
         scorer: Scorer | None = None
         with ExitStack() as opened:
@@ -143,7 +159,7 @@ class _ActiveSweep:
 
     def _is_quick(self, model: SweptModel, key: Key) -> bool:
         entries = self._grid.data[key[2]].entries
-        small = model.source.startswith(PREFIX) and len(entries) <= _BURST_ITEMS
+        small = model.is_baseline and len(entries) <= _BURST_ITEMS
         return small and not any(entry.image_keys for entry in entries)  # which need previews
 
     def _run_row(self, model: SweptModel, scorer: Scorer, keys: deque[Key]) -> Iterator[Event]:

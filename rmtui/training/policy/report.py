@@ -135,13 +135,27 @@ class OptimisationReport:
             for point in self.curve
         ]
         plots = [
-            Plot(f"{reward.title()} reward against KL", "KL", reward, list(self._series(reward)))
+            Plot(
+                f"{reward.title()} reward against KL",
+                "KL",
+                reward,
+                [*self._series(reward)],
+                main=True,
+            )
             for reward in ("proxy", "gold")
         ]
         return Section("Proxy and gold", words, [Table(header, rows)], plots)
 
     def _series(self, reward: str) -> Iterator[Series]:
-        yield Series("GRPO", [Point(s.kl, getattr(s, reward)) for s in self.curve])
+        def point(step: EvalPoint) -> Point:
+            """With the interval of its gain over step 0."""
+            value, gain = getattr(step, reward), getattr(step, f"{reward}_gain")
+            ends = (
+                None if end is None else value - gain.value + end for end in (gain.low, gain.high)
+            )
+            return Point(step.kl, value, *ends if step.step else ())
+
+        yield Series("GRPO", list(map(point, self.curve)))
         if self.best_of_n:
             yield Series("best-of-n", [Point(p.kl, getattr(p, reward)) for p in self.best_of_n])
         if self.turn and self.turn.clear:

@@ -8,7 +8,7 @@ from rmtui.experiments.bench.laps import Lap
 from rmtui.experiments.bench.report import BenchTimings, Side, WorkloadTimings
 from rmtui.experiments.bench.workloads import WORKLOADS, draw_items
 from rmtui.exporters.random_model import SIZES
-from rmtui.pages import FORMATS
+from rmtui.pages import FIGURES, FORMATS
 from rmtui.pages.writing import render
 
 
@@ -50,7 +50,7 @@ def test_a_sample_is_scaled_up_and_the_faster_peer_counts(capsys):
     show_page(timings.page())
     for text in (
         capsys.readouterr().out,
-        *(render(timings, format).decode() for format in FORMATS),
+        *(render(timings, format).decode() for format in FORMATS if format not in FIGURES),
     ):
         assert "7.5" in text
 

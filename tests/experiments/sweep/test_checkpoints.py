@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from rmtui.experiments.sweep.plan import find_models
+from rmtui.experiments.sweep.models import find_models
 
 
 def saved(folder, weights=b"1", step=None):

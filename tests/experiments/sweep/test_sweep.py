@@ -115,17 +115,17 @@ def test_a_failure_costs_only_its_cells(rmtui, write_rows, tiny_bundle, tmp_path
     (broken / "model.gguf").write_bytes(b"cut short")
     lost = write_rows([row | {"image": "missing.png"} for row in pairs(2, 2)], "lost.jsonl")
     models = ("--model", broken, "--model", tiny_bundle, LONGER)
-    recipes = ("--recipe=head", "--recipe=rating")
+    recipes = ("--recipe=judge", "--recipe=rating")
     outcome = rmtui("sweep", lost, write_rows(pairs(4, 3)), *models, *recipes, "--json")
     found = json.loads(outcome.out)
     assert outcome.code == 3
-    assert column(found, "rows", "status") == ["failed"] * 3 + ["done"] * 2
+    assert column(found, "rows", "status") == ["failed"] * 2 + ["done"] * 3
     assert column(found, "lost", "status") == ["failed"] * 4 + ["done"]
     errors = column(found, "lost", "error")
     assert "cut short" in errors[1]
-    assert "no reward head" in errors[2]
     assert "None of the 1 images" in errors[3]
-    assert any(w.startswith("tiny with rating on lost: it failed. None") for w in found["warnings"])
+    both = "tiny with judge on lost; tiny with rating on lost: it failed. None"
+    assert any(warning.startswith(both) for warning in found["warnings"])
 
 
 def test_one_half_chooses_and_the_other_reports(rmtui, write_rows, tiny_bundle, sql, monkeypatch):

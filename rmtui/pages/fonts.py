@@ -1,0 +1,33 @@
+"""Finds this machine's fonts for the characters that matplotlib's own lacks."""
+
+from matplotlib import font_manager
+from matplotlib.ft2font import FT2Font
+
+_USUAL = "DejaVu Sans"
+
+
+def _lacking(family: str, signs: set[str]) -> set[str]:
+    path = font_manager.findfont(font_manager.FontProperties(family=[family]))
+    try:
+        font = FT2Font(path)
+    except (OSError, RuntimeError):  # damaged, or made of bitmaps
+        return signs
+    # Only outlines in this table can be embedded as TrueType, and only such fonts state this.
+    is_true_type = (font.get_sfnt_table("maxp") or {}).get("maxPoints", 0) > 0
+    return {sign for sign in signs if not (is_true_type and font.get_char_index(ord(sign)))}
+
+
+def fonts_for(text: str) -> tuple[list[str], set[str]]:
+    """The families to try in turn, and the characters that none of them has."""
+    families, lacking = [_USUAL], _lacking(_USUAL, set(text))
+    upright = {
+        f.name for f in font_manager.fontManager.ttflist if (f.style, f.weight) == ("normal", 400)
+    }
+    # "Last Resort" draws a box for every character.
+    for family in sorted(
+        name for name in upright if "lastresort" not in name.replace(" ", "").lower()
+    ):
+        if lacking and (left := _lacking(family, lacking)) != lacking:
+            families.append(family)
+            lacking = left
+    return families, lacking
