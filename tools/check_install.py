@@ -53,14 +53,14 @@ def test_the_readmes_job(source, tmp_path):
     # The job runs on a tiny random model, whose images are smaller.
     write_random_checkpoint(tmp_path / "checkpoint")
     smaller = {"HuggingFaceTB/SmolVLM-256M-Instruct": "checkpoint", "512": "64"}
-    lines = re.findall(r"^rmtui ([a-z].*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    block = next(block for block in blocks if "rmtui export" in block)
+    lines = re.findall(r"^rmtui ([a-z].*)", block, re.MULTILINE)
     job = [[smaller.get(w, w) for w in shlex.split(line, comments=True)] for line in lines]
     assert {"export", "run"} <= {words[0] for words in job}
     for words in job:
         run(rmtui, *words)
-    assert run(rmtui, "sql", "SELECT DISTINCT status FROM scores", "--format", "csv").split() == [
-        "status",
-        "ok",
-    ]
+    statuses = run(rmtui, "sql", "SELECT DISTINCT status FROM scores", "--format", "csv")
+    assert statuses.split() == ["status", "ok"]
     with interface([rmtui], **place) as terminal:
         terminal.sees("smolvlm")
