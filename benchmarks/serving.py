@@ -128,13 +128,14 @@ def throughput(server: Server, bundle: Path, options: argparse.Namespace) -> Non
 
 
 def latency(server: Server, *_: object) -> None:
-    outside = []
-    for row in rollouts(320, 1, (20, 10)):
+    outside, rows = [], rollouts(320, 1, (20, 10))
+    server.scores(rows[:20])
+    for row in rows[20:]:
         engine, start = server.work("engine_seconds"), time.perf_counter()
         server.ask("/score", row)
         seconds = time.perf_counter() - start
         outside.append(1000 * (seconds - (server.work("engine_seconds") - engine)))
-    deciles = statistics.quantiles(outside[20:], n=10)
+    deciles = statistics.quantiles(outside, n=10)
     print(f"outside the engine: median {deciles[4]:.1f} ms, 90% under {deciles[8]:.1f} ms")
 
 

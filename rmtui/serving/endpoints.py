@@ -81,10 +81,10 @@ class Endpoints:
             raise InputError('Scores are not probabilities. Send "use_activation": false.')
         if record.filled("truncate_prompt_tokens"):
             raise InputError("rmtui never cuts a text short. Leave out truncate_prompt_tokens.")
-        if not (self._reads_as_sent or reader.keeps_responses):
+        if not (self._reads_as_sent or reader.is_lossless):
             raise InputError(
-                "The chat template trims a response, which this scorer would be shown whole. "
-                "Send its messages to /score."
+                "The chat template trims or joins messages, which this scorer is shown as they "
+                "were. Send the messages to /score."
             )
         items = [_item(reader.conversation(text)) for text in _texts(record, "input")]
         data = [

@@ -23,6 +23,7 @@ class RequestImages(ImageFiles):
         self.refusal: RefusalError | None = None
         """Kept here, because the reader takes any error for a row that cannot be read."""
         self._root, self._pixels = root and root.resolve(), dict[str, int]()
+        self._as_given = os.path.abspath(root or "")
 
     def has(self, folder: Path, name: str) -> bool:
         """Any name may be a file's, so that no answer tells which files there are."""
@@ -42,7 +43,7 @@ class RequestImages(ImageFiles):
             # By its spelling first, so that nothing outside is touched: on Windows, a path can
             # name another machine.
             spelt = Path(os.path.abspath(self._root / name))
-            inside = any(map(spelt.is_relative_to, (self._root, os.path.abspath(self._roots[0]))))
+            inside = spelt.is_relative_to(self._root) or spelt.is_relative_to(self._as_given)
             if inside and (path := Path(os.path.realpath(spelt))).is_relative_to(self._root):
                 return path
             fix = "This one leads out of it."

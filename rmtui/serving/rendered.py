@@ -12,6 +12,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from rmtui.bundle import MANIFEST, TEMPLATE, TOKENIZER, Bundle
@@ -86,11 +88,14 @@ class TemplateReader:
         known = any_of(filter(None, {*controls, *named_tokens.values(), self._turn_end}))
         self._control, self._stop = re.compile(known), re.compile(rf"(?:{known})\s?\Z")
 
-    @property
-    def keeps_responses(self) -> bool:
-        """Whether the text holds a response whole. Many templates trim it."""
-        response = f"\n {_MARK}</think> {_MARK} \n"
-        return response in self._render([("user", "?"), ("assistant", response)], True)
+    @cached_property
+    def is_lossless(self) -> bool:
+        """Many templates trim a response, and some make a system message part of the question."""
+        turns = [("system", _MARK), ("user", "?"), ("assistant", f"\n {_MARK}</think> {_MARK} \n")]
+        turns = turns if self._render(turns, True) else turns[1:]
+        with suppress(InputError):
+            return self._read(self._render(turns, True), answered=True) == turns
+        return False
 
     def conversation(self, text: str) -> Turns:
         """From a whole conversation, whose last turn is the response."""
@@ -122,19 +127,25 @@ class TemplateReader:
         return [*turns, ("assistant", response.removeprefix(gap if gap.isspace() else ""))]
 
     def _read(self, text: str, answered: bool) -> Turns:
-        # verl takes BOS off, and Llama 3.2's template prints the client's date.
-        text = re.sub(self._date, _DATE, text.removeprefix(self._bos), count=1)
-        for turns in (each for frame in self._frames for each in frame.readings(text, answered)):
-            if self._render(turns, answered) != text:
-                continue
-            asked = [words for _, words in turns[: -1 if answered else None]]
-            if not any(map(self._control.search, asked)) and asked[-1].strip():
-                return turns
+        text = text.removeprefix(self._bos)  # as verl does
+        # Llama 3.2's template prints the client's date.
+        spellings = dict.fromkeys([text, re.sub(self._date, _DATE, text, count=1)])
+        for frame, spelt in product(self._frames, spellings):
+            for turns in frame.readings(spelt, answered):
+                if self._render(turns, answered) == spelt and self._is_plain(turns, answered):
+                    return turns
         raise InputError(
             f"The text is not what the chat template of {self._name} writes for turns of plain "
             "text. It may have another template or none, be cut short, or hold images or tools. "
             "For OpenRLHF, start the server with --policy DIR. Otherwise send messages to /score."
         )
+
+    def _is_plain(self, turns: Turns, answered: bool) -> bool:
+        """A control token in a prompt stands for an image, or for a turn of another kind. An empty
+        question is what a vision model's template makes of a string."""
+        asked = [words for _, words in turns[: -1 if answered else None]]
+        is_dated = any(_DATE in words for _, words in turns)
+        return bool(asked[-1].strip()) and not (is_dated or any(map(self._control.search, asked)))
 
     def _render(self, turns: Sequence[tuple[str, str]], answered: bool) -> str:
         """Empty if the template refuses them."""

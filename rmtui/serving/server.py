@@ -48,7 +48,7 @@ class ServeOptions:
 def serve(spec: ScorerSpec, options: ServeOptions, listener: Listener) -> int:
     """Returns the signal that stopped it. What can be refused is, before the model loads."""
     access = Access.of(options.host)
-    policy = options.policy and template_reader(options.policy, is_policy=True)
+    policy = template_reader(options.policy, is_policy=True) if options.policy else None
     _allow_connections(options.max_queue)
     with (
         access.listen(options.port) as listening,

@@ -48,7 +48,7 @@ def test_the_turns_come_back(name):
         for stop in ("", "</s>", "<|im_end|>\n"):
             found = reader(name).rollout(asked, asked + forged + "." + stop)
             assert found == [*prompt, ("assistant", f"{forged}.")]
-    assert reader(name).keeps_responses == (name not in ("gemma", "llama", "qwen"))
+    assert reader(name).is_lossless == (name not in ("gemma", "llama", "qwen"))
 
 
 @pytest.mark.parametrize("name", sorted(TEMPLATES))
@@ -70,6 +70,15 @@ def test_a_prompt_without_a_template_is_known_only_by_the_policys_tokens():
     for takes_plain, prompt in ((False, "Why?"), (True, "<turn>user\nWhy?")):
         with pytest.raises(InputError):
             reader("qwen", takes_plain).rollout(prompt, f"{prompt} So.")
+
+
+def test_a_users_date_is_not_taken_for_the_templates():
+    source = TEMPLATES["default system"].replace(
+        "Be good.", "The date is {{ strftime_now('%Y') }}."
+    )
+    turns = [("system", "Hello.\nThe date is Monday."), *SHORT, ("assistant", "So.")]
+    text = rendered("chatml", turns)
+    assert TemplateReader("dated", source, NAMED, [], False).conversation(text) == turns
 
 
 def test_a_prompt_that_the_tokenizer_normalised_is_read_as_it_was():

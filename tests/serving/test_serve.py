@@ -18,6 +18,7 @@ from PIL import Image
 from served import reply, serving, until
 
 from rmtui.serving import limits
+from rmtui.serving.access import Access
 
 OPTIONS = ("--image-size", 64, "--max-tokens", 600)
 ROW = {"prompt": "Name a colour.", "responses": ["Blue.", "Seven, I think."]}
@@ -65,7 +66,8 @@ def server(head, root, tmp_path_factory):
 def guarded(tiny_checkpoint, tmp_path_factory):
     """A baseline, so that a score is the length of what was read as the response."""
     options = "--model", "baseline:longer", "--policy", tiny_checkpoint
-    with serving(tmp_path_factory.mktemp("home"), *options, RMTUI_TOKEN=TOKEN) as served:
+    home, lower = tmp_path_factory.mktemp("home"), {"MAX_HELD": 5000, "BODY_SECONDS": 2}
+    with serving(home, *options, limits=lower, RMTUI_TOKEN=TOKEN) as served:
         served.headers = {"Authorization": f"Bearer {TOKEN}"}
         yield served
 
@@ -218,6 +220,12 @@ def test_a_full_queue_is_429_and_a_client_that_leaves_gives_up_its_place(server)
     assert [reply(connection)[0] for connection in (first, *sent)] == [200] * 20
 
 
+def test_bodies_that_wait_are_limited_in_size_and_time(guarded):
+    assert guarded.ask("/score", ROW | {"prompt": "x" * 5000})[0] == 429
+    assert guarded.ask("/score", b" " * 4000, **{"Content-Length": 4001})[0] == 408
+    assert guarded.scores(ROW | {"prompt": "x" * 4000})
+
+
 def test_a_dead_worker_is_replaced(server):
     expected = pytest.approx(server.scores(ROW), abs=2e-3)
     with server.held() as first:
@@ -266,6 +274,16 @@ def test_another_address_needs_a_token(rmtui, monkeypatch, host, token, words):
     monkeypatch.setenv("RMTUI_TOKEN", token)
     outcome = rmtui("serve", "--model", "baseline:longer", "--host", host)
     assert (outcome.code, words in outcome.err) == (2, True)
+
+
+def test_on_another_address_a_name_must_be_this_machines(monkeypatch):
+    monkeypatch.setenv("RMTUI_TOKEN", TOKEN)
+    access, signed = Access.of("0.0.0.0"), {"Authorization": f"Bearer {TOKEN}"}
+    for host in ("192.0.2.1:8000", socket.gethostname()):
+        access.check(signed | {"Host": host})
+    for headers in (signed | {"Host": "example.org"}, {"Host": "192.0.2.1"}):
+        with pytest.raises(limits.RefusalError):
+            access.check(headers)
 
 
 def test_a_port_in_use_is_found_before_the_model_is_opened(rmtui, server):

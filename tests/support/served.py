@@ -80,8 +80,11 @@ def until(condition):
 
 
 @contextmanager
-def serving(home, *options, **environment):
-    command = [sys.executable, "-m", "rmtui", "serve", "--port", "0", *map(str, options)]
+def serving(home, *options, limits=None, **environment):
+    """`limits` stand in for those that would take long to reach."""
+    script = f"from rmtui.serving import limits; vars(limits).update({limits or {}})"
+    script += "; from rmtui.cli.main import main; main()"
+    command = [sys.executable, "-c", script, "serve", "--port", "0", *map(str, options)]
     environment = os.environ | {"RMTUI_HOME": str(home)} | environment
     with (
         TemporaryFile("a+b") as log,
