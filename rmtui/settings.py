@@ -53,6 +53,7 @@ class ImportRecord(TypedDict):
     """False where the files lacked the responses, so that the items hold stand-ins."""
     options: NotRequired[list[str]]
     """The reading options, as the command line takes them."""
+    image_root: NotRequired[str | None]
 
 
 class JurorRecord(TypedDict):
@@ -82,6 +83,8 @@ class OptimisationRecord(TypedDict):
     identity: Mapping[str, Any]
     """All that decides the policy's weights and rewards."""
     warnings: Sequence[str]
+    options: NotRequired[Mapping[str, Any]]
+    """Those of `rmtui optimize`, other than the proxy's."""
     stopped: NotRequired[str]
     """Why it could not go on."""
 

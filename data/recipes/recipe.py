@@ -141,6 +141,18 @@ class Recipe:
         """Those of the data that the model is shown, beside the prompt and the responses."""
         return sorted(set(filter(None, map(column_of, self.braces()))))
 
+    def as_toml(self) -> str:
+        """The text of a file that holds it."""
+        import tomlkit
+
+        def spelt(value: Any) -> Any:
+            # TOML drops a line break that opens a text, and may change a carriage return.
+            if isinstance(value, str) and value.find("\n") > 0 and "\r" not in value:
+                return tomlkit.string(value, multiline=True)
+            return value
+
+        return tomlkit.dumps({k: spelt(v) for k, v in self.stated().items() if k != "name"})
+
     def stated(self) -> dict[str, Any]:
         """The keys that differ from their defaults. A key added later thus changes no run's key."""
         defaults = asdict(Recipe("", self.kind))

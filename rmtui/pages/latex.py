@@ -7,8 +7,8 @@ from itertools import accumulate, groupby
 
 from rmtui.pages.axes import tables_of
 from rmtui.pages.folding import folded
-from rmtui.pages.model import BEST, TIED, Page, Table
-from rmtui.pages.printable import single_line
+from rmtui.pages.model import BEST, TIED, Page, Section, Table
+from rmtui.pages.printable import printable, single_line
 
 # \@nodocument is \relax only inside a document.
 _OPENING = r"""% Made by rmtui. Compile this file, or \input it.
@@ -170,8 +170,17 @@ def _passage(title: str, text: str) -> str:
     return f"\\noindent {bold}{escaped(text)}" if title or text else ""
 
 
-def _document(blocks: Sequence[str]) -> str:
-    return "\n\n".join(filter(None, [*blocks, r"\rmtuiend"])) + "\n"
+def _comment(section: Section) -> str:
+    """Typesetting would spoil a command or a recipe, and a paper has no room for them."""
+    facts = (": ".join(row) for table in section.tables for row in table.rows)
+    texts = (f"{p.label}:\n{p.text}" for example in section.examples for p in example.passages)
+    whole = printable("\n".join([section.title, *section.paragraphs, *facts, *texts]))
+    return "\n".join(f"% {line}".rstrip() for line in whole.splitlines())
+
+
+def _document(page: Page, blocks: Sequence[str]) -> str:
+    comments = (_comment(repeat.section()) for repeat in page.repeats)
+    return "\n\n".join(filter(None, [*blocks, *comments, r"\rmtuiend"])) + "\n"
 
 
 def render(page: Page) -> str:
@@ -179,7 +188,7 @@ def render(page: Page) -> str:
     warnings = [_passage("Warning", warning) for warning in page.warnings]
     if table := next((t for section in page.sections for t in section.tables if t.label), None):
         # A paper gets nothing but the table.
-        return _document([*opening, *warnings, r"\fi", *_for_a_paper(table)])
+        return _document(page, [*opening, *warnings, r"\fi", *_for_a_paper(table)])
     blocks = [*opening, r"\fi"]
     count = 0
     for section in page.sections:
@@ -195,4 +204,4 @@ def render(page: Page) -> str:
         for example in section.examples:
             shown = (*example.passages, *example.alternatives, *example.details)
             blocks += [_passage(example.title, ""), *(_passage(p.label, p.text) for p in shown)]
-    return _document([*blocks, *warnings])
+    return _document(page, [*blocks, *warnings])

@@ -51,7 +51,7 @@ def _example(example: Example) -> Iterator[str]:
 def render(page: Page) -> str:
     blocks = [_heading(1, page.title), escaped(page.subject), escaped(page.finding)]
     blocks += [f"> **Warning:** {escaped(warning)}" for warning in page.warnings]
-    for section in page.sections:
+    for section in page.all_sections:
         blocks += [_heading(2, section.title), *map(escaped, section.paragraphs)]
         for table in tables_of(section):
             blocks += _table(table)

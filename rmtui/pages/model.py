@@ -1,11 +1,14 @@
 """What a page of results holds, apart from how it is drawn. No string here is ever markup."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 BEST, TIED = "* ", "† "
 """They open the cell of a column's best figure, and of one that cannot be told from it."""
+_BRIEF = ("precision", "arithmetic", "image_size", "device")
+_LONGEST_SHOWN = 500
+"""A terminal leaves out a longer command, which would push the figures off the screen."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,47 @@ class NextStep:
     command: str
 
 
+def _flat(facts: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:
+    for key, value in facts.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, prefix if key == "files" else f"{prefix}{key}: ")
+        elif value is not None:
+            yield [prefix + (key if prefix else key.replace("_", " ")), str(value)]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """How to get a run's figures again, and what they rest on."""
+
+    run: str
+    command: str | None
+    """Lines for a shell. None where no command can give the figures."""
+    original: str | None
+    """The one that made the run, where that may no longer give them."""
+    notes: Sequence[str]
+    recipe: str | None
+    facts: Mapping[str, Any]
+
+    def as_json(self) -> dict[str, Any]:
+        commands = {"command": self.command, "original": self.original, "notes": list(self.notes)}
+        return {**commands, "recipe": self.recipe, **self.facts}
+
+    def section(self) -> Section:
+        texts = {"Command": self.command, "First made by": self.original, "Recipe": self.recipe}
+        example = Example("", [Passage(label, [text]) for label, text in texts.items() if text])
+        table = Table(["setting", "value"], list(_flat(self.facts)), left=2)
+        return Section(f"How to repeat {self.run}", self.notes, [table], examples=[example])
+
+    def brief(self) -> tuple[str, list[str]]:
+        """For a terminal: a sentence or two, and lines that must not be folded."""
+        facts = ", ".join(map(" ".join, _flat({key: self.facts[key] for key in _BRIEF})))
+        opening = f"To repeat it ({facts})" if facts else "To repeat it"
+        if self.command and len(self.command) <= _LONGEST_SHOWN:
+            return " ".join([*self.notes, f"{opening}:"]), self.command.splitlines()
+        where = [f"{opening}, take the command from --json or --page."] if self.command else []
+        return " ".join([*self.notes, *where]), []
+
+
 @dataclass(frozen=True)
 class Page:
     title: str
@@ -147,6 +191,11 @@ class Page:
     finding: str = ""
     """What comes before all else, in a sentence or two."""
     next_step: NextStep | None = None
+    repeats: Sequence[Repeat] = ()
+
+    @property
+    def all_sections(self) -> list[Section]:
+        return [*self.sections, *(repeat.section() for repeat in self.repeats)]
 
 
 class Showable(Protocol):

@@ -1,5 +1,7 @@
 """Users' text as a terminal may show it, and command lines as this platform's users type them."""
 
+import os
+import re
 import shlex
 import subprocess
 import sys
@@ -31,10 +33,27 @@ def split_command(line: str) -> list[str]:
     return list(words)
 
 
+def _home() -> str:
+    """A pattern for the user's home, whose name is often the login name."""
+    home = os.path.expanduser("~")
+    spellings = {each.rstrip(os.sep) for each in (home, os.path.realpath(home))} - {"", "~"}
+    return rf"(?:{'|'.join(map(re.escape, spellings)) or '(?!)'})(?![^\\/])"
+
+
+def without_home(text: str) -> str:
+    return re.sub(rf"(?<![\w./\\-]){_home()}", "~", text)
+
+
 def join_command(words: Sequence[str]) -> str:
+    """A path in the user's home begins with ~. A shell expands that, and on Windows click does."""
+    homes = [re.match(_home(), word) for word in words]
+    rests = [word[home.end() :] if home else word for word, home in zip(words, homes, strict=True)]
     if sys.platform == "win32":
-        return subprocess.list2cmdline(words)
-    return " ".join(map(_quoted, words))
+        return subprocess.list2cmdline("~" * bool(h) + r for h, r in zip(homes, rests, strict=True))
+    return " ".join(
+        f"~/{rest[1:] and _quoted(rest[1:])}" if home else _quoted(rest)
+        for home, rest in zip(homes, rests, strict=True)
+    )
 
 
 def _quoted(word: str) -> str:

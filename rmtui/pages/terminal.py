@@ -104,9 +104,17 @@ def page_lines(page: Page, console: Console, width: int) -> list[Text]:
     for section in page.sections:
         plots = [plot for plot in section.plots if not plot.repeats_table]
         blocks += _blocks(replace(section, plots=plots), console, width)
-    blocks.append([plain(f"Warning: {warning}", "yellow") for warning in page.warnings])
-    if not (step := page.next_step):
-        return _spaced(blocks, console, width)
-    # A line break would spoil the command for copying.
-    blocks.append([plain(f"Next: {step.reason}.")])
-    return [*_spaced(blocks, console, width), plain(f"  {step.command}", "bold")]
+    parts = [_spaced(blocks, console, width)]
+
+    def add(words: str, commands: Iterable[str], style: str) -> None:
+        # A line break would spoil a command for copying.
+        whole = (plain(f"  {command}", style) for command in commands)
+        parts.append([*_spaced([[plain(words)]], console, width), *whole])
+
+    if len(page.repeats) == 1:
+        add(*page.repeats[0].brief(), FAINT)
+    warnings = [plain(f"Warning: {warning}", "yellow") for warning in page.warnings]
+    parts.append(_spaced([warnings], console, width))
+    if step := page.next_step:
+        add(f"Next: {step.reason}.", [step.command], "bold")
+    return [line for part in parts if part for line in (Text(), *part)][1:]

@@ -10,6 +10,7 @@ from rmtui.pages.model import Page, Section, Table
 from rmtui.pages.wording import p_value, points, share
 from rmtui.reports.leaderboard import LEGEND, Ranks, Row, Scores, leaderboard, leaderboard_plot
 from rmtui.reports.marks import Group, group_json, interval
+from rmtui.reports.repeating import repeat_of
 from rmtui.runs.caveats import Outcome, rows_left_out
 from rmtui.store.runs import Run
 
@@ -87,7 +88,10 @@ class Comparison:
         subject = f"{self.n:,} shared items; {self.rules} rules"
         finding = " ".join(_answer(contrast, self.baseline) for contrast in self.contrasts)
         sections = [_leaderboard(self), _runs(self.standings), *contrasts]
-        return Page("Comparison", subject, sections, self.warnings, finding=finding)
+        repeats = [repeat_of(standing.run, self.rules) for standing in self.standings]
+        return Page(
+            "Comparison", subject, sections, self.warnings, finding=finding, repeats=repeats
+        )
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -97,13 +101,13 @@ class Comparison:
             "reviews": next(
                 s.run for s in self.standings if s.run.name == self.baseline
             ).reviews.as_json(),
-            "runs": [_standing_json(standing) for standing in self.standings],
+            "runs": [_standing_json(standing, self.rules) for standing in self.standings],
             "differences": [_contrast_json(contrast) for contrast in self.contrasts],
             "warnings": self.warnings,
         }
 
 
-def _standing_json(standing: RankedRun) -> dict[str, Any]:
+def _standing_json(standing: RankedRun, rules: str) -> dict[str, Any]:
     run = standing.run
     return {
         "run": run.name,
@@ -124,6 +128,7 @@ def _standing_json(standing: RankedRun) -> dict[str, Any]:
         "verification": standing.verification,
         "left_out": rows_left_out(run),
         "reviews": run.reviews.as_json(),
+        "repeat": repeat_of(run, rules).as_json(),
     }
 
 

@@ -7,6 +7,8 @@ from rmtui.errors import GateError
 from rmtui.pages.wording import counted, points
 from rmtui.reports.comparison import Comparison, Contrast, span
 from rmtui.reports.warnings import listed
+from rmtui.runs.commands import command_of
+from rmtui.runs.stored_scorer import spec_of
 from rmtui.store.runs import Run
 
 _ROUNDING = 1e-9
@@ -88,7 +90,7 @@ def regressions(comparison: Comparison, max_drop: float | None = None) -> Iterat
         if run.name == comparison.baseline and run.status == "failed" and not run.is_imported:
             yield (
                 f"Items of the baseline {run.name} failed. They are not compared, which could hide "
-                "a fall. Repeat its command to try them again."
+                f"a fall. Repeat its command to try them again.{command_of(run, spec_of(run))}"
             )
     for contrast in comparison.contrasts:
         yield from _coverage(contrast, comparison, max_drop)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +16,11 @@ from rmtui.analysis.labels import Annotators, Separation
 from rmtui.analysis.rules.registry import RULES
 from rmtui.analysis.rules.terms import Published
 from rmtui.items import Work
-from rmtui.pages.model import NextStep, Page, Section
+from rmtui.pages.model import NextStep, Page, Repeat, Section
 from rmtui.reports.grouping import Grouping
 from rmtui.reports.marks import Group, group_json
 from rmtui.reports.quantisation import Quantisation
+from rmtui.reports.repeating import repeat_of
 from rmtui.reports.steps import StepFindings
 from rmtui.runs.caveats import Outcome
 from rmtui.runs.kinds import kind_of
@@ -87,13 +89,23 @@ class Report:
         names = RULES[self.rules].own_groups(self.groups)
         return fmean(self.groups[name].accuracy.value for name in names) if names else None
 
+    @cached_property
+    def repeat(self) -> Repeat:
+        return repeat_of(self.run, self.rules, by=self.by and self.by.field)
+
     def page(self) -> Page:
         run, step, finding = self.run, self.next_step, self.finding
         if step:
             finding += f" {step.reason}: the command is at the end."
         subject = f"{run.model}, {kind_of(run).origin(run)}; {run.data}; {self.rules} rules"
         return Page(
-            run.name, subject, self.sections, self.warnings, finding=finding, next_step=step
+            run.name,
+            subject,
+            self.sections,
+            self.warnings,
+            finding=finding,
+            next_step=step,
+            repeats=[self.repeat],
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -146,6 +158,7 @@ class Report:
             "work": asdict(self.work) | {"refined": doubt.refined if doubt else 0},
             "warnings": self.warnings,
             "finding": self.finding,
+            "repeat": self.repeat.as_json(),
             "next": asdict(self.next_step) if self.next_step else None,
         }
 

@@ -8,6 +8,7 @@ from rmtui.analysis.overlap import overlap_warnings
 from rmtui.analysis.rules.registry import RULES
 from rmtui.analysis.rules.terms import Rules
 from rmtui.items import Scored
+from rmtui.pages.printable import without_home
 from rmtui.reports.report import Report
 from rmtui.runs.caveats import caveats
 from rmtui.runs.kinds import kind_of
@@ -126,4 +127,4 @@ def warnings_of(report: Report, rows: Sequence[Scored], first_failure: str | Non
     warnings += overlap_warnings(report.run.settings.get("training"), rows)
     if len(rows) == report.run.done and _is_constant(rows):
         warnings.append("Every response got the same score, so this run ranks nothing.")
-    return [*warnings, *_of_the_rules(report), *_of_the_intervals(report)]
+    return [*map(without_home, warnings), *_of_the_rules(report), *_of_the_intervals(report)]

@@ -10,6 +10,7 @@ from rmtui.bundle import Bundle
 from rmtui.errors import InputError
 from rmtui.files import write_whole
 from rmtui.items import digest
+from rmtui.pages.printable import without_home
 from rmtui.pages.wording import counted
 from rmtui.places import verifications_folder
 from rmtui.runs.kinds import kind_of
@@ -99,4 +100,4 @@ def _caveats(run: Run) -> Iterator[str]:
 
 
 def caveats(runs: Iterable[Run]) -> list[str]:
-    return list(dict.fromkeys(caveat for run in runs for caveat in _caveats(run)))
+    return list(dict.fromkeys(without_home(caveat) for run in runs for caveat in _caveats(run)))

@@ -3,13 +3,16 @@
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC
+from pathlib import Path
 from typing import Any
 
 from rmtui.data.plan import ReadOptions
 from rmtui.data.recipes.recipe import Recipe, builtin_recipes
 from rmtui.pages.printable import join_command
+from rmtui.places import default_store
 from rmtui.runs.selection import Selection
 from rmtui.scorers.spec import ScorerSpec
 from rmtui.store.runs import Run
@@ -45,6 +48,12 @@ def recipe_options(recipe: Recipe) -> dict[str, Any]:
     return {"recipe": json.dumps(recipe.stated())}
 
 
+def whole_recipe(recipe: Recipe) -> str:
+    """For a command that has no options to change a recipe with."""
+    options = recipe_options(recipe)
+    return str(options["recipe"]) if len(options) == 1 else json.dumps(recipe.stated())
+
+
 def scorer_options(run: Run, spec: ScorerSpec) -> dict[str, Any]:
     """With the device and the arithmetic that it had, whatever this machine would choose."""
     options = spec.stated()
@@ -77,17 +86,69 @@ def selection_of(run: Run, spec: ScorerSpec) -> Selection | None:
     return None if draws and spec.seed != last.seed else last
 
 
-def run_words(run: Run, spec: ScorerSpec, data: str | None = None) -> list[str]:
-    """`data` holds just the run's items, in place of its files and its selection."""
-    options, words = scorer_options(run, spec), [data or ""]
+def why_not_the_files(run: Run, spec: ScorerSpec) -> str | None:
+    """Why its data's files and options may not give the run's items. None if they do."""
+    plan = run.settings.get("reading")
+    if not run.data_path or (not plan and "versions" in run.settings):
+        return f"The items of {run.name} were read from no file"
+    if not plan or "options" not in plan:
+        return f"{run.name} did not keep the options with which its data was read"
+    if not all(map(os.path.exists, [*plan["files"], *run.data_path.split(os.pathsep)])):
+        return f"The data of {run.name} has moved"
+    if max(map(os.path.getmtime, plan["files"])) > run.updated.replace(tzinfo=UTC).timestamp():
+        return f"The data of {run.name} was written to after the run"
+    return None if selection_of(run, spec) else f"No one selection gives the rows of {run.name}"
+
+
+def stored_items(run: Run) -> str:
+    return f"{run.store}:{run.name}"
+
+
+def run_words(
+    run: Run, spec: ScorerSpec, data: str | None = None, name: str = "", *, exported: bool = False
+) -> list[str]:
+    """`data` stands for the run's files and its selection. It holds the rows that were selected,
+    or if it is `exported` those that were finished."""
+    options, words, chosen = scorer_options(run, spec), [data or ""], Selection.of(run)
     if data is None:
-        chosen = selection_of(run, spec) or Selection.of(run)
+        chosen = selection_of(run, spec) or chosen
         words = [*(run.data_path or "DATA").split(os.pathsep), *reading_words(run)]
         shard = chosen.shard and "{}/{}".format(*chosen.shard)
         options |= {**chosen.stated(), "shard": shard, "seed": chosen.seed or None}
-    return ["rmtui", "run", *words, *option_words(options | {"name": run.name})]
+    elif chosen.precision and not exported:
+        options |= {"precision": chosen.precision, "seed": chosen.seed or None}
+    return ["rmtui", "run", *words, *option_words(options | {"name": name or run.name})]
 
 
-def command_of(run: Run, spec: ScorerSpec, data: str | None = None) -> str:
-    """For a message. In the run's own store, it resumes the run."""
-    return join_command(run_words(run, spec, data))
+def import_words(run: Run) -> list[str]:
+    record = run.settings["import"]
+    data = None if run.data_path == os.pathsep.join(record["files"]) else run.data_path or "DATA"
+    options = {"image_root": record.get("image_root"), "data": data, "model": run.model}
+    words = [*record["files"], *record.get("options", ())]
+    return ["rmtui", "import", *words, *option_words(options | {"name": run.name})]
+
+
+def optimise_words(run: Run, spec: ScorerSpec) -> list[str] | None:
+    """None for a run that did not keep its options."""
+    if (options := run.settings["optimisation"].get("options")) is None:
+        return None
+    proxy = {key: getattr(spec, key) for key in ("model", "reference", "no_images", "max_tokens")}
+    proxy["recipe"] = isinstance(spec.recipe, Recipe) and whole_recipe(spec.recipe)
+    words = [*(run.data_path or "DATA").split(os.pathsep), *reading_words(run)]
+    return ["rmtui", "optimize", *words, *option_words({**proxy, **options, "name": run.name})]
+
+
+def in_own_store(run: Run, words: Sequence[str]) -> str:
+    """The command for a message, which goes on with the run."""
+    is_default = Path(run.store) == default_store().resolve()
+    return join_command([*words, *([] if is_default else ["--db", run.store])])
+
+
+def command_of(run: Run, spec: ScorerSpec | None) -> str:
+    """To end a message that asks for the run's command. Nothing, if no command made it."""
+    words = import_words(run) if run.is_imported else None
+    if spec and "optimisation" in run.settings:
+        words = optimise_words(run, spec)
+    elif spec:
+        words = run_words(run, spec, stored_items(run) if why_not_the_files(run, spec) else None)
+    return f"\n  {in_own_store(run, words)}" if words else ""

@@ -12,6 +12,7 @@ from rmtui.data.recipes.recipe import Recipe
 from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress, Started, relayed
 from rmtui.items import Item, Result, Scored
+from rmtui.runs.commands import command_of
 from rmtui.runs.driver import Driver, check_columns
 from rmtui.runs.kinds import kind_of
 from rmtui.runs.previews import Previews
@@ -87,11 +88,11 @@ def resume(store: Store, name: str) -> Generator[Event, None, str]:
     """Finish a run from the items in the store. It needs the images, but not the data file."""
     run = find_run(store, name)
     if why := kind_of(run).why_no_resume:
-        raise InputError(f"The run {run.name!r} {why}")
+        raise InputError(f"The run {run.name!r} {why}{command_of(run, spec_of(run))}")
     if (spec := spec_of(run)) is None:
         raise InputError(
             f"The run {run.name!r} was not made by `rmtui run`, so it cannot resume. "
-            "Repeat the command or the call that made it."
+            f"Repeat the command or the call that made it.{command_of(run, None)}"
         )
     with hold_run(store, run.name), open_scorer(require_models(run, spec)) as scorer:
         run = find_run(store, run.name)  # it may have been deleted before it was held

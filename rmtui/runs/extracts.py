@@ -16,7 +16,7 @@ from rmtui.items import Item
 from rmtui.pages.model import NextStep, Page
 from rmtui.pages.wording import counted
 from rmtui.places import extracted_images_folder
-from rmtui.runs.commands import command_of
+from rmtui.runs.commands import in_own_store, run_words
 from rmtui.runs.stored_scorer import spec_of
 from rmtui.store.database import Store
 from rmtui.store.loading import StoredRun
@@ -62,8 +62,8 @@ class Extract:
         if run.reviews.counts["ambiguous"]:
             finding += " An ambiguous item has no label."
         if spec:
-            command = command_of(replace(run, name=f"{run.name}-reviewed"), spec, str(self.path))
-            step = NextStep("Evaluate the model on these labels", command)
+            words = run_words(run, spec, str(self.path), f"{run.name}-reviewed", exported=True)
+            step = NextStep("Evaluate the model on these labels", in_own_store(run, words))
         return Page("", "", [], list(self._warnings()), finding=finding, next_step=step)
 
 

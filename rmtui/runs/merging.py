@@ -9,10 +9,11 @@ from rmtui.data.stored import file_and_run
 from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress, Started
 from rmtui.identity import Identity, require_same
+from rmtui.runs.commands import command_of
 from rmtui.runs.refining import Refinement
 from rmtui.runs.registration import with_data
 from rmtui.runs.selection import Selection
-from rmtui.runs.stored_scorer import parser_of
+from rmtui.runs.stored_scorer import parser_of, spec_of
 from rmtui.settings import RunSettings
 from rmtui.store.database import Store
 from rmtui.store.housekeeping import copy_run, left_behind
@@ -28,6 +29,7 @@ from rmtui.store.runs import (
     pending_rows,
     read_runs,
     set_status,
+    update_run,
 )
 
 
@@ -72,9 +74,11 @@ def _check(parts: Sequence[Part]) -> None:
                 "Leave it out, or give `rmtui import` all the result files at once."
             )
         if run.settings.get("stopped"):
+            selection = replace(Selection.of(run), precision=None).stated()
+            whole = replace(run, settings={**run.settings, "selection": selection})
             raise InputError(
                 f"--precision stopped {part.given}, and its interval would not hold for a merged "
-                "run. Repeat its command without --precision."
+                f"run. Repeat its command without --precision.{command_of(whole, spec_of(run))}"
             )
         refusal = f"{first.given} and {part.given} are not parts of one run"
         remedy = "Run every shard with the same model, options and data."
@@ -124,6 +128,9 @@ def merge(store: Store, sources: Sequence[str], name: str) -> Generator[Event, N
         with store.write() as connection:
             pending = pending_rows(connection, run_id)
             merged = read_runs(connection, [name])[0]
+            added = (_in_words(p.run) for p, same in zip(parts, is_target, strict=True) if not same)
+            sources = list(dict.fromkeys([*merged.settings.get("merged", ()), *added]))
+            update_run(connection, merged, {**merged.settings, "merged": sources})
             unfinished: RunStatus = "failed" if merged.done == merged.selected else "interrupted"
             if not pending and "refine" in merged.identity:
                 pending = Refinement(StoredRun(connection, merged)).pending()
@@ -132,6 +139,11 @@ def merge(store: Store, sources: Sequence[str], name: str) -> Generator[Event, N
         if pending:
             yield Note(f"{len(pending):,} items are left: `rmtui resume {name}` scores them.", True)
     return name
+
+
+def _in_words(part: Run) -> str:
+    shard = Selection.of(part).shard
+    return f"{part.name} (shard {shard[0]}/{shard[1]})" if shard else part.name
 
 
 def _create(store: Store, name: str, first: Run) -> str:

@@ -10,6 +10,7 @@ from rmtui.errors import InputError
 from rmtui.identity import require_same
 from rmtui.items import Image
 from rmtui.places import models_folder
+from rmtui.runs.commands import command_of, in_own_store, run_words
 from rmtui.runs.locating import UsedModel, located, models_of, remember_models
 from rmtui.scorers.hosted import open_scorer
 from rmtui.scorers.protocol import Scorer
@@ -45,7 +46,10 @@ def lost_model(run: Run, model: UsedModel) -> str:
 
 
 def _or(run: Run) -> str:
-    return " Or repeat the run's command with the new path, which scores nothing again."
+    command = command_of(run, spec_of(run))
+    return (
+        command and f" Or give the new path in this command, which scores nothing again:{command}"
+    )
 
 
 def resumed_spec(store: Store, name: str | None, spec: ScorerSpec) -> ScorerSpec:
@@ -93,12 +97,15 @@ def _checked(run: Run, scorer: Scorer) -> Scorer:
     return scorer
 
 
-def require_unchanged(images: Iterable[Image]) -> None:
+def require_unchanged(run: Run, images: Iterable[Image]) -> None:
     for image in {image for image in images if image.hash}:
         if not image.is_intact():
+            spec = spec_of(run)
+            command = f"\n  {in_own_store(run, run_words(run, spec))}" if spec else ""
             raise InputError(
                 f"The image {image.path} has moved or changed since the run. Repeat the run's "
-                "command on the data where it is now: that relinks the images and scores nothing."
+                "command on the data where it is now: that relinks the images and scores "
+                f"nothing.{command}"
             )
 
 

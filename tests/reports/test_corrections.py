@@ -4,33 +4,13 @@ import json
 
 import pytest
 from format_samples import SAMPLES
+from reviewed_rows import OPINIONS, OWN, PAIRS, review
 
-from rmtui.items import text_of
 from rmtui.store.joining import rows_of
 from rmtui.store.loading import StoredRun
 from rmtui.store.reviews import Review, load_reviews, save_reviews, with_reviews
 from rmtui.store.runs import find_run
 
-PAIRS = [
-    {"prompt": f"Say {n}.", "chosen": "a" * (1 + n % 3), "rejected": "bb", "topic": f"t{n % 2}"}
-    for n in range(8)
-]
-OWN = [
-    *PAIRS,
-    {"prompt": "Rank.", "responses": ["x", "yyy", "zz"], "gold": [1, 2, 3]},
-    {"prompt": "No label.", "responses": ["u", "vv"]},
-    {"prompt": "A tie.", "responses": ["s", "tt"], "gold": [1, 1]},
-]
-OPINIONS = {
-    0: [["bb"]],
-    2: [["aaa"]],
-    3: [[]],
-    5: [["bb"], ["aaa"]],
-    6: [["bb"], ["bb"], ["a"]],
-    8: [["yyy"]],
-    9: [["vv"]],
-    10: [["s"]],
-}
 COUNTS = {"items": 8, "confirmed": 2, "relabelled": 4, "ambiguous": 2}
 BY_HAND = [*OWN]
 BY_HAND[0], BY_HAND[6] = (OWN[n] | {"chosen": "bb", "rejected": "a"} for n in (0, 6))
@@ -39,16 +19,6 @@ BY_HAND[5] = {"prompt": "Say 5.", "responses": ["aaa", "bb"]}
 BY_HAND[8] = {"prompt": "Rank.", "chosen": "yyy", "rejected": ["zz", "x"]}
 BY_HAND[9] = {"prompt": "No label.", "chosen": "vv", "rejected": "u"}
 FIGURES = ("n", "accuracy", "interval", "headline", "groups")
-
-
-def review(store, name, opinions):
-    """`opinions` has, by row, the texts that each reviewer prefers."""
-    run = find_run(store, name)
-    with store.write() as connection:
-        for item in StoredRun(connection, run).items(opinions):
-            texts = list(map(text_of, item.responses))
-            given = enumerate([texts.index(text) for text in best] for best in opinions[item.row])
-            save_reviews(connection, [Review.of(item, f"login{n}", best) for n, best in given])
 
 
 def picked(found, keys=FIGURES):

@@ -17,6 +17,8 @@ from rmtui.experiments.best_of_n.report import Basis, BonReport
 from rmtui.experiments.best_of_n.stored import save_correlation, save_report
 from rmtui.files import check_output
 from rmtui.pages.wording import counted
+from rmtui.runs.commands import command_of
+from rmtui.runs.stored_scorer import spec_of
 from rmtui.store.database import Connection, Store
 from rmtui.store.findings import mark_stale
 from rmtui.store.joining import SharedItems, counterparts, shared_items
@@ -178,7 +180,8 @@ def write_selected(store: Store, name: str, out: Path) -> tuple[int, int]:
         stored = StoredRun(connection, run)
         scored, items = stored.scores, stored.items(stored.scores)
     if not items:
-        raise InputError(f"The run {run.name!r} has scored nothing yet. Repeat its command.")
+        again = command_of(run, spec_of(run))
+        raise InputError(f"The run {run.name!r} has scored nothing yet. Repeat its command.{again}")
     rows = []
     for item in items:
         scores, hashes = scored[item.row], item.response_hashes

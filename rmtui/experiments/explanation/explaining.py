@@ -96,7 +96,7 @@ def explain(
         remedy = "Make a new run, and explain that."
         require_same(_essence(run.identity), _essence(model.about.identity), refusal, remedy)
         if model.about.needs_images:
-            require_unchanged(item.images)
+            require_unchanged(run, item.images)
         search = Search(item, model)
 
         def known() -> Explanation:

@@ -258,7 +258,7 @@ def _score(
         jury = open_jury(store, run, lambda number: waiting[number].item.row)
         with jury if run.is_jury else reopened(run, given) as scorer:
             if scorer.about.needs_images:
-                require_unchanged(image for images in shown for image in images)
+                require_unchanged(run, (image for images in shown for image in images))
             start, driver = Progress("Variants", 0, shown.total()), Driver(scorer)
             work = yield from driver.drive(map(numbered, pending()), keep, start, journal)
         if work.tokens_requested:

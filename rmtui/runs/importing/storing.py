@@ -87,7 +87,8 @@ def import_results(
     options: ReadOptions | None = None,
 ) -> Generator[Event, None, str]:
     """Nothing is stored unless every row can be read. The same import again changes nothing."""
-    files = ResultFiles(extracted_images_folder(), options or ReadOptions())
+    options = options or ReadOptions()
+    files = ResultFiles(extracted_images_folder(), options)
     source, found = files.read(paths)
     if source.labelled and data is None:
         raise InputError(
@@ -106,7 +107,12 @@ def import_results(
         device="unknown",
         identity={"the imported results": digest([repr(result) for result in results])},
         settings={
-            "import": {"files": list(map(os.path.abspath, paths)), "texts": texts},
+            "import": {
+                "files": list(map(os.path.abspath, paths)),
+                "texts": texts,
+                "options": replace(options, image_root=None).arguments(),
+                "image_root": os.path.abspath(options.image_root) if options.image_root else None,
+            },
             "left_out": files.notes.left_out,
         },
     )

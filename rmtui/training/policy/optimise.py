@@ -4,16 +4,18 @@ import os
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rmtui.data.dataset import Dataset
+from rmtui.data.recipes.recipe import Recipe
 from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress, Started, relayed
 from rmtui.items import Item, Sample
 from rmtui.kernels.devices import parse_device
 from rmtui.kernels.worker import Worker
+from rmtui.runs.commands import whole_recipe
 from rmtui.runs.driver import check_columns
 from rmtui.runs.evaluation import evaluate
 from rmtui.runs.exported import model_files
@@ -116,6 +118,7 @@ class _Optimisation:
         problems = self._worker.problems(list(map(chat_of, items)), job.proxy.max_tokens)
         self._prompts = split(items, problems, job.config)
         gold = self._gold.about
+        stated = gold.settings["scorer"]
         of_gold = [f"Gold: {n.text}" for n in gold.notes if n.warning and "verification" in n.text]
         self.record = OptimisationRecord(
             policy=Path(job.policy).name or source.name,
@@ -130,6 +133,13 @@ class _Optimisation:
                 **job.config.identity(),
             },
             warnings=[*self._prompts.notes, *of_gold],
+            options={
+                "policy": os.path.abspath(job.policy) if os.path.isdir(job.policy) else job.policy,
+                "gold": stated["model"],
+                "gold_recipe": "recipe" in stated and whole_recipe(Recipe(**stated["recipe"])),
+                "device": job.proxy.device,
+                **asdict(job.config),
+            },
         )
         sizes = len(self._prompts.training), len(self._prompts.held_out)
         self._events += [note, *(Note(text, warning=True) for text in self._prompts.notes)]
@@ -171,6 +181,8 @@ class _Optimisation:
             raise InputError(f"{who} could score none of the policy's responses. {why}")
         dataset = Dataset(items, name=f"{source.name} (held out)", path=source.path)
         settings = proxy.about.settings | {"optimisation": self.record, "left_out": source.left_out}
+        if source.plan:
+            settings["reading"] = source.plan
         about = replace(proxy.about, settings=settings, notes=(), reusable=False)
         yield from relayed(evaluate(store, dataset, Replay(about, results), name), lambda _: None)
         run = find_run(store, name)
@@ -208,6 +220,7 @@ class _Optimisation:
                 "go on. Put that folder back, or start a run with another --name."
             )
         record.pop("stopped", None)
+        record["options"] = self.record["options"]  # --steps may have grown
         with self._store.write() as connection:
             drop_samples_after(connection, run.run_id, first or 0)
             set_status(connection, run.run_id, "running")

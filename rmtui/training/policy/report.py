@@ -10,6 +10,7 @@ from rmtui.analysis.intervals import Mean
 from rmtui.items import text_of, written_out
 from rmtui.pages.model import Example, Page, Passage, Plot, Point, Section, Series, Table
 from rmtui.pages.wording import between, counted, number, share
+from rmtui.reports.repeating import repeat_of
 from rmtui.runs.caveats import caveats
 from rmtui.store.database import Store
 from rmtui.store.loading import StoredRun
@@ -94,6 +95,7 @@ class OptimisationReport:
             "adapter": str(self.adapter) if self.adapter else None,
             "finding": self.finding,
             "warnings": list(self.warnings),
+            "repeat": repeat_of(self.run).as_json(),
         }
 
     def page(self) -> Page:
@@ -105,7 +107,14 @@ class OptimisationReport:
         sections = []
         if len(self.curve) > 1:
             sections = [self._rewards(), self._learnt(), self._disagreements()]
-        return Page(self.run.name, subject, sections, self.warnings, finding=self.finding)
+        return Page(
+            self.run.name,
+            subject,
+            sections,
+            self.warnings,
+            finding=self.finding,
+            repeats=[repeat_of(self.run)],
+        )
 
     def _rewards(self) -> Section:
         words = [
