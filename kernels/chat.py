@@ -76,13 +76,13 @@ class _Cutting:
         self.tiles: dict[int, Image] = {}
 
 
-def _joined(parts: Iterable[Any]) -> list[Any]:
+def joined(parts: Iterable[Any]) -> list[Any]:
     """The parts, with neighbouring strings as one."""
-    joined: list[Any] = []
+    found: list[Any] = []
     for is_text, group in groupby(parts, lambda part: isinstance(part, str)):
         run = list(group)
-        joined += ["".join(run)] if is_text else run
-    return [part for part in joined if part != ""]
+        found += ["".join(run)] if is_text else run
+    return [part for part in found if part != ""]
 
 
 def _at_marks(part: str | Unit) -> Sequence[str | Unit]:
@@ -185,7 +185,7 @@ class Chat:
         parts: list[str | Unit] = [first]
         for picture, after in zip(pictures, rest, strict=True):
             parts += [*self._arrange(picture), after]
-        return replace(self._prompt(_joined(parts)), omitted=omitted)
+        return replace(self._prompt(joined(parts)), omitted=omitted)
 
     def _write(
         self, messages: Sequence[Fields], tools: Sequence[Fields], *, generation_prompt: bool
@@ -205,7 +205,7 @@ class Chat:
         return self._escape(value) if isinstance(value, str) else value
 
     def _content(self, turn: Turn) -> str | list[Part]:
-        parts = [self._escape(p) if isinstance(p, str) else p for p in _joined(turn.parts)]
+        parts = [self._escape(p) if isinstance(p, str) else p for p in joined(turn.parts)]
         if self._layout is None:
             return "".join(p if isinstance(p, str) else self._placeholder for p in parts)
         return [

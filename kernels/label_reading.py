@@ -44,14 +44,18 @@ class LabelReading:
             values = iter(next(waiting).logprobs)
             for label in labels:
                 begins[label] = sum(next(values) for _ in self._tails[label])
-        # Where digits are single tokens, the answers that begin with "1" include "10".
-        exact = list(begins)
-        for label in sorted(range(len(begins)), key=lambda label: -len(self._tails[label])):
-            tail = self._tails[label]
-            longer = [
-                math.exp(exact[other] - begins[label])
-                for other, tokens in enumerate(self._tails)
-                if other != label and tokens[: len(tail)] == tail
-            ]
-            exact[label] += math.log(max(1 - sum(longer), _FLOOR))
-        return tuple(exact)
+        return without_longer(self._tails, begins)
+
+
+def without_longer(tails: Sequence[Sequence[object]], begins: Sequence[float]) -> tuple[float, ...]:
+    """Where digits are single tokens, the answers that begin with "1" include "10"."""
+    exact = list(begins)
+    for label in sorted(range(len(begins)), key=lambda label: -len(tails[label])):
+        tail = tails[label]
+        longer = [
+            math.exp(exact[other] - begins[label])
+            for other, tokens in enumerate(tails)
+            if other != label and tokens[: len(tail)] == tail
+        ]
+        exact[label] += math.log(max(1 - sum(longer), _FLOOR))
+    return tuple(exact)

@@ -103,6 +103,7 @@ class Failure:
     """Stands in for the output of a request that has none."""
 
     reason: str
+    too_long: bool = False
 
 
 @dataclass

@@ -67,11 +67,17 @@ class DryRun:
         return Page("Dry run", words, [Section("", tables=[Table(["", "expected"], rows)])])
 
 
+def _require_bundle(spec: ScorerSpec) -> None:
+    if spec.is_served:
+        raise InputError("A server counts tokens only as it answers. Try a run with --limit 20.")
+
+
 def dry_run(
     store: Store, dataset: Dataset, spec: ScorerSpec, selection: Selection
 ) -> Generator[Event, None, DryRun]:
     if spec.model.startswith(PREFIX):
         raise InputError("A baseline loads no model and takes no time. Leave out --dry-run.")
+    _require_bundle(spec)
     entries = selection.choose(dataset.entries)
     counts = Counter(to_score=0, known=0, too_long=0, failed=0)
     with open_hosted(spec) as scorer:
@@ -99,6 +105,7 @@ def dry_run(
 
 def measure_lengths(dataset: Dataset, spec: ScorerSpec) -> list[tuple[int, int, int]]:
     """(row, tokens needed, limit) for each row that is too long for the model."""
+    _require_bundle(spec)
     with open_hosted(spec) as scorer:
         check_columns(scorer.about, dataset)
         Driver(scorer, dataset.name, dataset.entries)  # refuses what a run would refuse

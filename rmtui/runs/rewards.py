@@ -24,6 +24,8 @@ def pointwise(spec: ScorerSpec) -> ScorerSpec:
     """A chat model would be a judge by default."""
     if spec.kind or spec.recipe or spec.reference or spec.model.startswith(PREFIX):
         return spec
+    if spec.is_served:
+        return replace(spec, kind="rating")
     bundle = Bundle.open(Path(spec.model).expanduser())
     decided = bundle.manifest.head or bundle.has(HEAD) or bundle.has(RECIPE)
     return spec if decided else replace(spec, kind="rating")
@@ -46,7 +48,8 @@ class RewardFunction:
                 f'kind="{scorer.about.kind}".'
             )
         self.scorer, self._fallback = scorer, _checked(fallback)
-        self.__name__ = name or Path(scorer.spec.model).name.replace(":", "_")
+        model = scorer.about.model if scorer.spec.is_served else scorer.spec.model
+        self.__name__ = name or Path(model).name.replace(":", "_")
 
     def __call__(
         self, prompts: Sequence[Any], completions: Sequence[Any], **others: Any

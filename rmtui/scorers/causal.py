@@ -4,31 +4,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 
-from rmtui.data.images import image_size, open_image
+from rmtui.data.images import open_image
 from rmtui.errors import InputError
 from rmtui.events import Note
-from rmtui.items import Image, Item, Message, digest
+from rmtui.items import Image, Item, Message
 from rmtui.kernels.advice import check_tile
 from rmtui.kernels.arithmetic import refuse_rounding, why_rounded
 from rmtui.kernels.chat import Chat, Prompt
 from rmtui.kernels.devices import ROUNDED
 from rmtui.kernels.label_reading import LabelReading
 from rmtui.kernels.llama_backend import LlamaBackend
-from rmtui.kernels.requests import Counters, Output, Picture, Request, Sampling, Tile
+from rmtui.kernels.requests import Counters, Output, Picture, Request, Tile
 from rmtui.places import cache_folder, image_cache_bytes
 from rmtui.scorers.head_reading import ending_for, template_for
 from rmtui.scorers.identity import describe
-from rmtui.scorers.planned import ItemPlan, PlannedScorer, turn_of
+from rmtui.scorers.planned import ItemPlan, PlannedScorer, parts_of, turn_of
 from rmtui.scorers.proof import open_proven_device
 from rmtui.scorers.spec import Setup
 from rmtui.store.disk_cache import DiskCache
 
 CausalPlan = ItemPlan[Request, Output]
-
-
-@lru_cache(maxsize=4096)
-def _picture(image: Image) -> Picture:
-    return Picture(image.key, image_size(image), partial(open_image, image))
 
 
 @lru_cache(maxsize=4096)
@@ -81,10 +76,7 @@ class CausalScorer(PlannedScorer[Request, Output]):
         end: str = "",
         tools: Sequence[str] = (),
     ) -> Prompt:
-        turns = [
-            turn_of(m, [part if isinstance(part, str) else _picture(part) for part in m.content])
-            for m in messages
-        ]
+        turns = [turn_of(message, parts_of(message)) for message in messages]
         prompt = self.chat.render(turns, reply=reply, end=end, tools=tools)
         if any(isinstance(part, Picture) for turn in turns for part in turn.parts):
             self._check_tile(max(u.n_tokens for u in prompt.units if isinstance(u, Tile)))
@@ -98,12 +90,6 @@ class CausalScorer(PlannedScorer[Request, Output]):
         reading = LabelReading([answer.units for answer in answers])
         text = answers[0].text.removesuffix(labels[0]).rstrip(" ")
         return reading, replace(answers[0], text=text, units=reading.stem)
-
-    def sampling(self, *content: object) -> Sampling:
-        """Seeded by `content`, so that no row, label or number of samples changes a draw."""
-        recipe, seed = self.recipe, int(digest([self.setup.spec.seed, *content]), 16)
-        sampling = Sampling(recipe.max_new_tokens, recipe.temperature or 0, recipe.top_p, seed)
-        return replace(sampling, top_k=recipe.top_k, repetition_penalty=recipe.repetition_penalty)
 
     def count(self, items: Sequence[Item]) -> list[str]:
         """A run finds a damaged image when it wants the pixels. A dry run must look."""

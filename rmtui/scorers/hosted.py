@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rmtui.bundle import Bundle
 from rmtui.errors import EngineError, InputError
 from rmtui.events import Note
+from rmtui.identity import require_same
 from rmtui.items import Item, Result
 from rmtui.kernels.backend import RunEstimate, capabilities
 from rmtui.kernels.devices import Device
@@ -32,6 +33,10 @@ MAX_DEATHS = 8
 
 def build_scorer(setup: Setup) -> PlannedScorer[Any, Any]:
     """The scorer itself. This loads native code, so it is called in a worker."""
+    if setup.spec.is_served:
+        from rmtui.scorers.served import open_served
+
+        return open_served(setup)
     if capabilities(setup.bundle).classifier:
         from rmtui.scorers.classifier import ClassifierScorer
 
@@ -151,6 +156,9 @@ class HostedScorer:
             self.close()  # it died while idle, which is no item's fault
         is_new, worker = self._worker is None, self._started()
         try:
+            if is_new and self.setup.spec.is_served:
+                refusal, now = "The server's model is not the one it was", worker.remote.describe()
+                require_same(self.about.identity, now.identity, refusal, "Bring that one back.")
             events = self._ahead[1] if self._ahead else worker.submit(worker.remote.score, visible)
             following, self._expected = list(self._expected), ()
             self._ahead = None

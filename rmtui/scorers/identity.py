@@ -31,22 +31,36 @@ def model_identity(bundle: Bundle) -> dict[str, Any]:
     }
 
 
+def describe_recipe(setup: Setup, model: str, device: str, stated: Mapping[str, Any]) -> ScorerInfo:
+    """All that does not depend on what runs the model. `stated` is the spec to remember."""
+    spec, recipe = setup.spec, setup.recipe
+    parser = () if recipe.probabilities else PARSER_KEYS  # which then finds where they are read
+    not_scoring = ("name", "description", "prompt_at", "absolute", *parser)
+    scoring = {key: value for key, value in recipe.stated().items() if key not in not_scoring}
+    identity = {**stated, "recipe": scoring, "device": device}
+    if braces := recipe.braces():
+        # The first release left these unfilled, so its results must not stand in.
+        identity["placeholders"] = sorted(set(braces))
+    return ScorerInfo(
+        model=model,
+        kind=recipe.kind,
+        device=device,
+        identity=identity,
+        settings={"scorer": stated},
+        reusable=spec.reuse,
+        columns=recipe.columns,
+        rubric_columns=recipe.rubric_columns,
+        writes=recipe.generate,
+        requests_per_pair=2 * spec.votes if recipe.compares_pairs else 0,
+    )
+
+
 def describe(setup: Setup, device: Device, device_note: str, engine: str) -> ScorerInfo:
     spec, manifest, recipe = setup.spec, setup.bundle.manifest, setup.recipe
     arithmetic = None if capabilities(setup.bundle).float32 else device.arithmetic
     stated = replace(spec, arithmetic=arithmetic).stated()
-    parser = () if recipe.probabilities else PARSER_KEYS  # which then finds where they are read
-    not_scoring = ("name", "description", "prompt_at", "absolute", *parser)
-    identity = {
-        **stated,
-        "model": model_identity(setup.bundle),
-        "recipe": {key: value for key, value in recipe.stated().items() if key not in not_scoring},
-        "device": device.kind,
-        "engine": engine,
-    }
-    if braces := recipe.braces():
-        # The first release left these unfilled, so its results must not stand in.
-        identity["placeholders"] = sorted(set(braces))
+    about = describe_recipe(setup, manifest.name, device.kind, stated)
+    identity = {**about.identity, "model": model_identity(setup.bundle), "engine": engine}
     if setup.reference:
         identity["reference"] = model_identity(setup.reference)
     if exact := setup.exact:
@@ -69,21 +83,14 @@ def describe(setup: Setup, device: Device, device_note: str, engine: str) -> Sco
     if training := _training(setup):
         settings["training"] = training
     refusal = unasked_native(manifest.vision)
-    return ScorerInfo(
-        model=manifest.name,
-        kind=recipe.kind,
-        device=device.kind,
+    return replace(
+        about,
         identity=identity,
         settings=settings,
         notes=[Note(device_note), *(Note(text, warning=True) for text in _warnings(setup))],
         needs_images=manifest.vision is not None and not spec.no_images,
         refuses_images=(manifest.vision is None or bool(refusal)) and not spec.no_images,
         why_no_images=refusal,
-        reusable=spec.reuse,
-        columns=recipe.columns,
-        rubric_columns=recipe.rubric_columns,
-        writes=recipe.generate,
-        requests_per_pair=2 * spec.votes if recipe.compares_pairs else 0,
     )
 
 

@@ -3,45 +3,33 @@
 The two differ only in their recipes: a judge is shown several responses, a rater one.
 """
 
-import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 
 from rmtui.errors import InputError
-from rmtui.items import Item, Judgement, Result
+from rmtui.items import Item, Judgement, Message
 from rmtui.kernels.requests import Output, Request
 from rmtui.scorers.causal import CausalPlan, CausalScorer
-from rmtui.scorers.planned import ItemPlan, model_input
-from rmtui.scorers.prompts import askings, question
+from rmtui.scorers.judging import Posed, labels_for, plan_judging, votes, with_logprobs
+from rmtui.scorers.planned import model_input
 from rmtui.scorers.spec import Setup
-from rmtui.scorers.verdicts import conclude, find_verdict, log_sum
-
-
-def _with_logprobs(judgement: Judgement, logprobs: Sequence[float]) -> Judgement:
-    return replace(judgement, logprobs=tuple(logprobs), valid_mass=math.exp(log_sum(logprobs)))
+from rmtui.scorers.verdicts import find_verdict
 
 
 class ReadingJudge(CausalScorer):
     """Reads the probability of each label, where the model would begin its answer."""
 
     def plan(self, item: Item) -> CausalPlan:
-        asked, requests, inputs = [], [], []
-        for blank in askings(item, self.recipe):
-            messages = question(item, self.recipe, blank.shown, blank.criterion)
-            labels = self.recipe.labels[: len(blank.shown) if self.recipe.kind == "judge" else None]
-            reading, prompt = self.read_labels(messages, labels)
-            asked.append((blank, reading))
-            requests += reading.requests
-            inputs.append(model_input(blank.shown, prompt))
+        return plan_judging(self.setup, item, self._pose)
 
-        def finish(outputs: Sequence[Output]) -> Result:
-            waiting = iter(outputs)
-            judgements = [_with_logprobs(blank, read.logprobs(waiting)) for blank, read in asked]
-            raw = Result(item.row, judgements=tuple(judgements), inputs=tuple(inputs))
-            return conclude(raw, len(item.responses), self.recipe)
-
-        return ItemPlan(item.row, requests, finish)
+    def _pose(self, _: Item, blank: Judgement, messages: list[Message]) -> Posed[Request, Output]:
+        reading, prompt = self.read_labels(messages, labels_for(self.setup, blank))
+        given = model_input(blank.shown, prompt)
+        return reading.requests, lambda outs: (
+            given,
+            [with_logprobs(blank, reading.logprobs(outs))],
+        )
 
 
 class WritingJudge(CausalScorer):
@@ -73,40 +61,30 @@ class WritingJudge(CausalScorer):
             step = bisect_left(
                 range(len(written)), found[0], key=lambda n: len(decode(written[: n + 1]))
             )
-            count = len(blank.shown) if self.recipe.kind == "judge" else None
+            count = len(labels_for(self.setup, blank))
             whole = decode([written[step]]).strip() == found[1][1].strip()
             for tokens in self._spellings:
                 if whole and written[step] in tokens[:count]:
-                    return _with_logprobs(
+                    return with_logprobs(
                         judgement, [output.watched[step][t] for t in tokens[:count]]
                     )
         return judgement
 
     def plan(self, item: Item) -> CausalPlan:
-        recipe, prompt_hash, hashes = self.recipe, item.prompt_hash, item.response_hashes
-        asked: list[Judgement] = []
-        requests, inputs = [], []
+        return plan_judging(self.setup, item, self._pose)
+
+    def _pose(self, item: Item, blank: Judgement, talk: list[Message]) -> Posed[Request, Output]:
+        # Most vocabularies join a space to the word after it, so the model must write it.
+        prompt = self.render(talk, self.recipe.prefill.rstrip(" "))
+        given = model_input(blank.shown, prompt)
         watched = tuple(token for tokens in self._spellings for token in tokens)
-        for blank in askings(item, recipe):
-            shown = blank.shown
-            messages = question(item, recipe, shown, blank.criterion)
-            # Most vocabularies join a space to the word after it, so the model must write it.
-            prompt = self.render(messages, recipe.prefill.rstrip(" "))
-            inputs.append(model_input(shown, prompt))
-            for vote in range(self.setup.spec.votes):
-                criterion = [blank.criterion] if blank.criterion else []
-                sampling = self.sampling(prompt_hash, [hashes[p] for p in shown], vote, *criterion)
-                sampling = replace(sampling, endless=self._endless, watched=watched)
-                requests.append(Request(prompt.units, sampling=sampling))
-                asked.append(replace(blank, vote=vote))
+        requests = [
+            Request(prompt.units, sampling=replace(each, endless=self._endless, watched=watched))
+            for each in votes(self.setup, item, blank)
+        ]
 
-        def finish(outputs: Sequence[Output]) -> Result:
-            given = {each.shown: each.text for each in inputs}
-            judgements = tuple(
-                self._judgement(blank, out, given[blank.shown])
-                for blank, out in zip(asked, outputs, strict=True)
-            )
-            raw = Result(item.row, judgements=judgements, inputs=tuple(inputs))
-            return conclude(raw, len(item.responses), recipe)
+        def answers(outputs: Sequence[Output]) -> list[Judgement]:
+            numbered = enumerate(outputs)
+            return [self._judgement(replace(blank, vote=n), o, given.text) for n, o in numbered]
 
-        return ItemPlan(item.row, requests, finish)
+        return requests, lambda outputs: (given, answers(outputs))

@@ -8,12 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Generic, Protocol, TypeVar
 
+from rmtui.data.images import image_size, open_image
 from rmtui.errors import InputError
 from rmtui.events import Note
-from rmtui.items import Item, Message, ModelInput, Result, Work
+from rmtui.items import Image, Item, Message, ModelInput, Result, Status, Work
 from rmtui.kernels.backend import Backend, RunEstimate
 from rmtui.kernels.background import run_ahead
 from rmtui.kernels.chat import Prompt, Turn
@@ -57,6 +58,15 @@ def outputs_of(
 ) -> Iterator[tuple[int, Answer | Failure] | Note]:
     for event in backend.run(requests):
         yield Note(event, warning=True) if isinstance(event, str) else event
+
+
+@lru_cache(maxsize=4096)
+def _picture(image: Image) -> Picture:
+    return Picture(image.key, image_size(image), partial(open_image, image))
+
+
+def parts_of(message: Message) -> tuple[str | Picture, ...]:
+    return tuple(part if isinstance(part, str) else _picture(part) for part in message.content)
 
 
 def turn_of(message: Message, parts: Sequence[str | Picture]) -> Turn:
@@ -186,7 +196,8 @@ class PlannedScorer(ABC, Generic[Ask, Answer]):
         answers = []
         for output in outputs:
             if isinstance(output, Failure):
-                return Result(plan.row, "failed", detail=output.reason)
+                status: Status = "too_long" if output.too_long else "failed"
+                return Result(plan.row, status, detail=output.reason)
             answers.append(output)
         with self._tokenizer_lock:
             return _checked(plan.finish(answers))

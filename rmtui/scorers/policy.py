@@ -6,6 +6,7 @@ from rmtui.errors import InputError
 from rmtui.items import Item, Judgement, Result
 from rmtui.kernels.requests import Output, Request
 from rmtui.scorers.causal import CausalPlan, CausalScorer
+from rmtui.scorers.judging import sampling_for
 from rmtui.scorers.planned import ItemPlan, model_input
 
 
@@ -17,7 +18,8 @@ class Policy(CausalScorer):
             raise InputError("Its conversations share no question that could be answered.")
         prompt, prompt_hash = self.render(item.prompt, "", tools=item.tools), item.prompt_hash
         draws = range(self.setup.spec.votes)
-        requests = [Request(prompt.units, sampling=self.sampling(prompt_hash, n)) for n in draws]
+        samplings = (sampling_for(self.setup, prompt_hash, n) for n in draws)
+        requests = [Request(prompt.units, sampling=sampling) for sampling in samplings]
 
         def finish(outputs: Sequence[Output]) -> Result:
             texts = (self.chat.tokenizer.decode(output.written).strip() for output in outputs)
