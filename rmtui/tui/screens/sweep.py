@@ -10,9 +10,10 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
 from rmtui.experiments.sweep.building import build_sweep
-from rmtui.experiments.sweep.report import LEGEND, Cell, Sweep, figure_text
+from rmtui.experiments.sweep.report import Cell, Sweep
 from rmtui.pages.plots import draw
 from rmtui.pages.styled import FAINT, one_line, plain
+from rmtui.reports.leaderboard import LEGEND, figure_text
 from rmtui.reports.marks import group_plot
 from rmtui.store.sweeps import sweep_names
 from rmtui.tui.fetching import reading
