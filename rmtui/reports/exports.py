@@ -12,6 +12,7 @@ from rmtui.analysis.rules.terms import Mark
 from rmtui.errors import InputError
 from rmtui.items import Content, Item, Judgement, Result, Scored, messages_of, text_of
 from rmtui.pages.model import Example, Passage, Section
+from rmtui.pages.printable import without_home
 from rmtui.pages.writing import json_text
 from rmtui.reports.building import log_odds_scale
 from rmtui.reports.marks import Marks, load_cases
@@ -179,7 +180,7 @@ def _steps(item: Item, result: Result) -> Iterator[Passage]:
 def _example(item: Item, result: Result, credit: float, previews: Previews) -> Example:
     facts = [f"Row {item.row}", item.id, item.subset, f"credit {credit:.2f}"]
     if result.status != "ok":
-        facts += [result.status.replace("_", " "), result.detail]
+        facts += [result.status.replace("_", " "), without_home(result.detail or "")]
     responses = list(_steps(item, result))
     for position, response in enumerate(() if responses else item.responses):
         chosen = position < item.n_chosen

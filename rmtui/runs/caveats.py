@@ -77,7 +77,10 @@ def _reviews(run: Run) -> Iterator[str]:
     reviews = f"the reviews of {counted(found.items, 'item')} of {run.data} ({counts})"
     if not found.applied:
         if found.items:
-            yield f"These figures do not follow {reviews}. Add --reviews to apply them."
+            yield (
+                f"These figures do not follow {reviews}. Where a command has --reviews, that "
+                "applies them, and `rmtui data export` writes the corrected data."
+            )
         return
     rules = "" if run.rules == "plain" else f" The plain rules stand in for the {run.rules} rules."
     if found.items:

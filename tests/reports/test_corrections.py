@@ -54,6 +54,21 @@ def test_every_command_follows_the_reviews(runs, rmtui, second_store):
     assert rmtui(*table, "--reviews").out == rmtui(*table, *second_store).out
 
 
+def test_sweeps_and_correlations_follow_the_reviews(runs, rmtui, tmp_path, second_store):
+    models = ("--model", "baseline:longer", "--model", "baseline:shorter", "--json")
+    plain = rmtui("sweep", tmp_path / "own.jsonl", *models).json
+    assert plain["cells"][0]["reviews"] == {"applied": False, **COUNTS}
+    assert any("do not follow the reviews" in warning for warning in plain["warnings"])
+    cells = rmtui("sweep", tmp_path / "own.jsonl", *models, "--reviews").json["cells"]
+    assert [cell["headline"] for cell in cells] == [6.5 / 8, 1.5 / 8]
+    assert "rmtui data export" in cells[0]["repeat"]["command"]
+    scores = [
+        f"--downstream={name}={n}" for n, name in enumerate(("longer", "random", cells[1]["run"]))
+    ]
+    shown = rmtui("bon", *scores, "--reviews").out
+    assert ("after review" in shown, "81.2%" in shown) == (True, True)
+
+
 def test_a_jury_keeps_each_score_with_its_response(runs, rmtui, sql):
     for name, flags in (("plain", ()), ("reviewed", ["--reviews"])):
         rmtui("jury", "longer", "random", "--name", name, "--by", "mean", *flags)

@@ -50,6 +50,7 @@ def _scores(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> d
     callback=_scores,
     help="Set these runs' accuracies against your own scores, with no curve. Repeatable.",
 )
+@shared("--reviews", help="Use the reviewers' labels for --benchmark and --downstream.")
 @shared(*OUTPUT)
 def command(
     runs: tuple[str, ...],
@@ -58,6 +59,7 @@ def command(
     out: Path | None,
     benchmark: tuple[str, ...],
     downstream: dict[str, float],
+    reviews: bool,
 ) -> None:
     """Show the gold reward of the response that RUN picks out of n, for every n.
 
@@ -73,6 +75,7 @@ def command(
         write_selected,
     )
     from rmtui.runs.caveats import caveats
+    from rmtui.store.reviews import with_reviews
     from rmtui.store.runs import find_runs
 
     if not (runs or downstream):
@@ -83,12 +86,16 @@ def command(
         )
     if out and len(runs) > 1:
         raise click.UsageError("--out writes the selection of one RUN. Give one at a time.")
+    if reviews and not (benchmark or downstream):
+        raise click.UsageError(
+            "A review gives no gold, so --reviews needs --benchmark or --downstream."
+        )
     store, reports, correlation = current_store(), [], None
     if out:
         written, unscored = write_selected(store, runs[0], out)
         say(f"Wrote {written:,} responses to {out}; {unscored:,} prompts have no scores.")
     if downstream:
-        correlation = predict_downstream(store, downstream)
+        correlation = predict_downstream(store, downstream, reviews=reviews)
     else:
         try:
             reports = bon(store, runs, gold, min_responses)
@@ -97,6 +104,7 @@ def command(
                 raise
             say(f"There is no curve. {error}", "yellow")
         if reports and (len(reports) > 1 or benchmark):
-            correlation = predict_gain(store, reports, benchmark)
-    used = find_runs(store, [*runs, *benchmark, *downstream, *([gold] if gold else [])])
+            correlation = predict_gain(store, reports, benchmark, reviews=reviews)
+    used = find_runs(store, [*runs, *([gold] if gold else [])])
+    used += with_reviews(store, find_runs(store, [*benchmark, *downstream]), reviews)
     show_result(BonFindings(reports, correlation, caveats(used)))

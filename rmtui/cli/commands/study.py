@@ -35,6 +35,8 @@ def _check(model: str | None, given: dict[str, Any]) -> None:
         refuse_options(_NEED_MODEL, "is for a study of DATA. Add --model, or leave it out.")
     elif given["paraphrase_run"]:
         raise click.UsageError("With --model, paraphrases come from --paraphrase-column.")
+    else:
+        refuse_options(["reviews"], "is for stored runs. Give DATA that `rmtui data export` wrote.")
 
 
 @under("Test it further", 4)
@@ -81,6 +83,7 @@ def _check(model: str | None, given: dict[str, Any]) -> None:
     "--policy", help="Also train this chat model against each reward model, as `optimize` does."
 )
 @partial(policy_options, names=STUDIED)
+@shared("--reviews", help="Use the reviewers' labels of the runs' items.")
 @shared(*OUTPUT)
 def command(data: tuple[Path, ...], model: str | None, **given: Any) -> int:
     """Test how well accuracy predicts regret on your data, and advise on a test set.
@@ -114,6 +117,7 @@ def command(data: tuple[Path, ...], model: str | None, **given: Any) -> int:
         report = follow(events, "Hidden states")
     else:
         names = [name.as_posix() for name in data]
-        report = follow(study_runs(current_store(), names, given["paraphrase_run"], options))
+        reworded, reviews = given["paraphrase_run"], given["reviews"]
+        report = follow(study_runs(current_store(), names, reworded, options, reviews=reviews))
     show_result(report)
     return 3 if report.failed else 0

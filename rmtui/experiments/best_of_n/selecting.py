@@ -23,6 +23,7 @@ from rmtui.store.database import Connection, Store
 from rmtui.store.findings import mark_stale
 from rmtui.store.joining import SharedItems, counterparts, shared_items
 from rmtui.store.loading import StoredRun
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run, find_run, find_runs, read_run
 
 _OPENING = b'{"selected": {"run": '
@@ -121,10 +122,10 @@ def bon(
     return reports
 
 
-def _accuracies(store: Store, runs: Sequence[Run]) -> tuple[str, list[float]]:
+def _accuracies(store: Store, runs: Sequence[Run], reviews: bool) -> tuple[str, list[float]]:
     """What to call the figure, and each run's."""
     found = []
-    for run in runs:
+    for run in with_reviews(store, runs, reviews):
         with store.read() as connection:
             rows = [row for row in StoredRun(connection, run).rows if row.has_preference]
         if not rows:
@@ -132,11 +133,16 @@ def _accuracies(store: Store, runs: Sequence[Run]) -> tuple[str, list[float]]:
                 f"The run {run.name!r} has no labelled item. Give a run on a benchmark."
             )
         found.append(fmean(plain_credit(row.scores, row.n_chosen) for row in rows))
-    return f"accuracy on {', '.join(dict.fromkeys(run.data for run in runs))}", found
+    data = ", ".join(dict.fromkeys(run.data for run in runs))
+    return f"accuracy on {data}{' after review' * reviews}", found
 
 
 def predict_gain(
-    store: Store, reports: Sequence[BonReport], benchmarks: Sequence[str] = ()
+    store: Store,
+    reports: Sequence[BonReport],
+    benchmarks: Sequence[str] = (),
+    *,
+    reviews: bool = False,
 ) -> Correlation:
     """Correlates accuracy with gain. `benchmarks` names the same models' runs on a benchmark."""
     if benchmarks and len(benchmarks) != len(reports):
@@ -146,7 +152,7 @@ def predict_gain(
         )
     if benchmarks:
         runs = find_runs(store, benchmarks, distinct=True)
-        predictor, accuracies = _accuracies(store, runs)
+        predictor, accuracies = _accuracies(store, runs, reviews)
     else:
         runs, predictor = [], "pairwise accuracy"
         known = [report.metrics["accuracy"].value for report in reports]
@@ -158,10 +164,12 @@ def predict_gain(
     return save_correlation(store, found, [*runs, find_run(store, judge)] if judge else runs)
 
 
-def predict_downstream(store: Store, scores: Mapping[str, float]) -> Correlation:
+def predict_downstream(
+    store: Store, scores: Mapping[str, float], *, reviews: bool = False
+) -> Correlation:
     """Correlates each named run's accuracy with a score that its model earned elsewhere."""
     runs = find_runs(store, list(scores), distinct=True)
-    names, (predictor, accuracies) = [run.name for run in runs], _accuracies(store, runs)
+    names, (predictor, accuracies) = [run.name for run in runs], _accuracies(store, runs, reviews)
     found = correlate(names, predictor, "downstream score", accuracies, list(scores.values()))
     return save_correlation(store, found)
 

@@ -32,6 +32,7 @@ from rmtui.store.database import Store
 from rmtui.store.findings import load_rows
 from rmtui.store.journal import Journal
 from rmtui.store.loading import StoredRun
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run, find_run, hold_run
 
 _WITHOUT_MODEL = (
@@ -90,7 +91,7 @@ def probe(
     measured = {effect.probe for effect in report.effects}
     for missing in (p.name for p in probes if p.name not in measured):
         yield Note(f"No result for {missing}: {_why_not(missing)}.")
-    return replace(report, warnings=caveats([run]))
+    return replace(report, warnings=caveats(with_reviews(store, [run], False)))
 
 
 def _stored_variants(store: Store, run: Run) -> list[VariantResult]:

@@ -34,6 +34,7 @@ from rmtui.scorers.spec import ScorerSpec
 from rmtui.store.database import Store
 from rmtui.store.joining import Sameness, counterparts, shared_items
 from rmtui.store.loading import StoredRun
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run, find_runs
 from rmtui.training.examples import (
     Backbone,
@@ -168,7 +169,12 @@ def _reward(run: Run) -> ScorerSpec:
 
 
 def study_runs(
-    store: Store, names: Sequence[str], paraphrased: Sequence[str], options: StudyOptions
+    store: Store,
+    names: Sequence[str],
+    paraphrased: Sequence[str],
+    options: StudyOptions,
+    *,
+    reviews: bool = False,
 ) -> Generator[Event, None, StudyReport]:
     """On the items that all runs have scored and label alike. Only a policy loads models."""
     if len(names) < FEWEST_MODELS:
@@ -183,6 +189,7 @@ def study_runs(
     if options.policy:
         options.policy.check()
     with store.read() as connection:
+        runs = with_reviews(connection, runs, reviews)
         # Data without labels contradicts none.
         labelled = all((StoredRun(connection, run).columns.credit >= 0).any() for run in runs)
         shared = shared_items(connection, runs, "label" if labelled else "content")

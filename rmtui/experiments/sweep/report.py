@@ -18,6 +18,7 @@ from rmtui.reports.leaderboard import (
     leaderboard_plot,
 )
 from rmtui.reports.marks import Group, group_json
+from rmtui.reports.repeating import repeat_of
 from rmtui.store.runs import Run
 from rmtui.store.sweeps import Slot
 
@@ -125,7 +126,9 @@ class Sweep:
         sections = [_chosen(self), _every_cell(self)] if self.choices else [_every_cell(self)]
         models = counted(len({cell.slot.model for cell in self.cells}), "model")
         subject = f"{models} on {counted(len(self.data), 'data set')}"
-        return Page(self.name, subject, sections, self.warnings, _records(self), _finding(self))
+        repeats = [repeat_of(cell.run) for cell in self.cells if cell.run]
+        opening = self.name, subject, sections, self.warnings
+        return Page(*opening, _records(self), _finding(self), repeats=repeats)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -161,6 +164,7 @@ def _cell_json(cell: Cell) -> dict[str, Any]:
         "rank": cell.rank,
         "groups": _groups_json(cell.summary.groups if cell.summary else {}, cell.ranks),
         "reviews": cell.run.reviews.as_json() if cell.run else None,
+        "repeat": repeat_of(cell.run).as_json() if cell.run else None,
         "error": cell.slot.error,
     }
 
