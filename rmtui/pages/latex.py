@@ -1,5 +1,6 @@
 """A page as LaTeX that compiles by itself, and that a paper can `\\input` with no packages."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -26,12 +27,14 @@ _TABLE_OPENING = r"""\begin{table}[!htbp]
 _FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 _NO_TALLER = r"\resizebox{!}{\ifdim\height>.8\textheight.8\textheight\else\height\fi}{"
-_RULE = r"\ifdefined\cmidrule\def\rmtuirule{\cmidrule(lr)}\else\let\rmtuirule\cline\fi"
+_RULE = r"\ifdefined\cmidrule\else\def\cmidrule(#1){\cline}\fi"
 
 _ROWS_PER_PAGE, _WIDEST_CELL = 45, 60
-_MOST_ROWS, _LINE, _TITLE, _NAME = 75, 100, 11, 36
+_MOST_ROWS, _LINE, _TITLE, _NAME = 75, 110, 11, 36
 """Of a paper's table: the rows that can be read on a page, and the characters of a line, of a
 column's title and of a row's name."""
+_SMALLEST = 0.8
+"""The scale below which that table's columns are better parted."""
 _WAITING_TABLES = 12
 """LaTeX fails when too many tables wait for a place."""
 
@@ -127,7 +130,7 @@ def _marked(table: Table, row: int, column: int) -> str:
 
 
 def _blocks(table: Table, titles: Sequence[str]) -> list[Sequence[int]]:
-    """Columns that would shrink the table too far stand below the others, while there is room."""
+    """Columns that would shrink the table too far stand below the others, where that helps."""
     widths = [
         2
         + max(
@@ -135,10 +138,18 @@ def _blocks(table: Table, titles: Sequence[str]) -> list[Sequence[int]]:
         )
         for title, *cells in zip(titles, *table.rows, strict=True)
     ]
-    figures, room = range(table.left, len(titles)), max(_LINE - sum(widths[: table.left]), _NAME)
-    count = min(round(sum(widths[table.left :]) / room + 0.3), _MOST_ROWS // (len(table.rows) + 3))
-    size = -(-len(figures) // max(count, 1)) or 1
-    return [figures[start : start + size] for start in range(0, len(figures) or 1, size)]
+    figures, names = range(table.left, len(titles)), sum(widths[: table.left])
+
+    def scale(blocks: list[Sequence[int]]) -> float:
+        width = names + max(sum(widths[n] for n in block) for block in blocks)
+        height = len(blocks) * (min(len(table.rows), _MOST_ROWS) + 3)
+        return min(_SMALLEST, _LINE / width, _ROWS_PER_PAGE / height)
+
+    def parted(count: int) -> list[Sequence[int]]:
+        size = math.ceil(len(figures) / count) or 1
+        return [figures[start : start + size] for start in range(0, len(figures) or 1, size)]
+
+    return max(map(parted, range(1, _ROWS_PER_PAGE // 3)), key=scale)
 
 
 def _for_a_paper(table: Table) -> Iterator[str]:
@@ -156,7 +167,7 @@ def _for_a_paper(table: Table) -> Iterator[str]:
                 over = (f"\\multicolumn{{{n}}}{{c}}{{{_stacked(s, 8 * n, 'c')}}}" for s, n in runs)
                 ends = accumulate(n for _, n in runs)
                 under = zip(runs, ends, strict=True)
-                rules = (f"\\rmtuirule{{{end - n + 1}-{end}}}" for (span, n), end in under if span)
+                rules = (f"\\cmidrule(lr){{{end - n + 1}-{end}}}" for (span, n), end in under if span)
                 lines.append(_row(list(over)) + "".join(rules))
             lines += [_row([_stacked(titles[n], _TITLE, "r") for n in shown]), r"\midrule"]
             numbers = range(len(table.rows))[start : start + _MOST_ROWS]

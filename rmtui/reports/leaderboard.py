@@ -75,13 +75,18 @@ def _columns(rows: Sequence[Row], data: Iterable[str]) -> list[tuple[str, str | 
 
 def _titles(columns: Sequence[tuple[str, str | None]]) -> list[tuple[str, str]]:
     """For each column, the data set that spans it, if any, and its whole title."""
-    spanning = {data for data, section in columns if data and section is not None}
-    return [
-        (data, f"{data} {section or 'headline'}")
-        if data in spanning
-        else ("", data or section or "headline")
-        for data, section in columns
-    ]
+    several = len({data for data, _ in columns}) > 1
+    divided = {data for data, section in columns if section is not None}
+
+    def title(data: str, section: str | None) -> tuple[str, str]:
+        if data and data not in divided:
+            return "", data
+        own = "headline" if section is None else section
+        # A subset may be called that too, and a plot needs to tell the two apart.
+        own += " (subset)" * (section == "headline")
+        return (data, f"{data} {own}") if several else ("", own)
+
+    return [title(*column) for column in columns]
 
 
 def _label(name: str) -> str:
