@@ -1,4 +1,4 @@
-"""Nothing reaches for a network, in Python or in native code."""
+"""Nothing reaches for a network, in Python or in native code, but for a server that is named."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from llama_server import LlamaServer
 from walkthrough import COMMANDS, RUNS, interface, lay_out, unshared
 
 # A user has none of the switches that the tests or a CI machine may have set.
@@ -58,6 +59,8 @@ def test_no_command_and_no_engine_opens_a_network_socket(traced, url, tmp_path, 
         encoder = str(request.getfixturevalue("minilm_bundle"))
         commands.append(("run", "suite", "--model", encoder, "--no-images", "--db", "other.db"))
     refused = [("data", "check", "linked.json"), ("sql", f"FROM '{url}/a.parquet'")]
+    refused += [("run", "suite", "--model", url.replace("http", "https"))]
+    refused += [("run", "suite", "--model", url, "--as", "head")]
     plan = [(0, command) for command in commands] + [(2, command) for command in refused]
     environment = {k: v for k, v in os.environ.items() if not k.startswith(SWITCHES)}
     place = {"cwd": tmp_path, "env": environment | {"TERM": "xterm-256color", "USER": "user"}}
@@ -78,6 +81,25 @@ def test_no_command_and_no_engine_opens_a_network_socket(traced, url, tmp_path, 
     # The same watch does notice a socket that native code opens.
     subprocess.run([*python, "-c", "import ctypes; ctypes.CDLL(None).socket(2, 1, 0)"], check=True)
     assert len(reaching_out(log)) == 1
+
+
+def test_a_server_is_called_only_to_score(traced, tiny_bundle, write_rows):
+    python, log = traced
+    python = python[python.index("strace") :]  # the server is outside any new namespace
+
+    def trace(*commands):
+        log.write_text("")
+        plan = json.dumps([(0, command) for command in commands])
+        subprocess.run([*python, "-c", IN_ONE_PROCESS, plan], check=True, capture_output=True)
+        return [line for line in reaching_out(log) if "connect(" in line or "send" in line]
+
+    data = str(write_rows([{"prompt": "p", "chosen": "a", "rejected": "b"}]))
+    with LlamaServer(tiny_bundle) as server:
+        calls = trace(("run", data, "--model", f"http://localhost:{server.port}", "--name", "it"))
+        own = f'sin_port=htons({server.port}), sin_addr=inet_addr("127.0.0.1")'
+        assert calls
+        assert [line for line in calls if own not in line] == []
+        assert trace(("report", "it"), ("runs",), ("models",)) == []
 
 
 def test_sql_installs_nothing_and_reaches_no_url(rmtui, sql, url):

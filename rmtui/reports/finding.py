@@ -118,7 +118,7 @@ def _mending(report: Report) -> Advice | None:
     if run.status == "running":
         return "Read the report again when the run has finished", _on(run, "report")
     unfinished = report.counts["pending"] or (report.quantisation and report.quantisation.unrefined)
-    if unfinished and spec and (spec.model.startswith(PREFIX) or _bundle(run)):
+    if unfinished and spec and (spec.model.startswith(PREFIX) or spec.is_served or _bundle(run)):
         return "Finish the run", _on(run, "resume")
     failed = report.verification and not report.verification["passed"]
     if failed and (words := _verifying(run)):
@@ -141,8 +141,8 @@ def _testing(store: Store, report: Report) -> Advice | None:
     unverified = report.verification is None
     if unverified and report.against_length != 1 and (words := _verifying(run)):
         return "Rule out a faulty export", words
-    can_probe = spec and not spec.refine and run.kind in _PROBED_KINDS and _bundle(run)
-    if can_probe and probed <= {"position"}:
+    can_probe = spec and not spec.refine and (spec.is_served or _bundle(run))
+    if can_probe and run.kind in _PROBED_KINDS and probed <= {"position"}:
         limit = ["--limit", str(_PROBED_ITEMS)] if run.done > _PROBED_ITEMS else []
         return "Test what sways it, such as length or flattery", _on(run, "probe", *limit)
     if unverified and (words := _verifying(run)):

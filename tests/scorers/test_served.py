@@ -2,14 +2,13 @@
 
 import itertools
 import json
-import os
 import shutil
 import threading
 from collections import Counter
 
 import numpy as np
 import pytest
-from llama_server import PROGRAM, LlamaServer, Proxy, call
+from llama_server import LlamaServer, Proxy, call
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
@@ -58,8 +57,6 @@ def write_bundle(folder, nudge=0.0):
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
-    if not PROGRAM:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-server is not installed")
     return write_bundle(tmp_path_factory.mktemp("served"))
 
 

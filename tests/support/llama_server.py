@@ -13,6 +13,8 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
+
 PROGRAM = shutil.which(os.environ.get("RMTUI_TEST_LLAMA_SERVER", "llama-server"))
 
 
@@ -29,6 +31,8 @@ class LlamaServer:
     """Serves a bundle's GGUF files until it is killed."""
 
     def __init__(self, bundle, *options, port=None):
+        if not PROGRAM:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-server is not installed")
         if port is None:
             with socket.create_server(("127.0.0.1", 0)) as free:
                 port = free.getsockname()[1]
