@@ -128,7 +128,7 @@ def _entry(options: Options) -> Entry:
 def read_sweep_file(path: Path) -> SweepFile:
     if not path.is_file():
         raise InputError(f"The sweep file {path} does not exist.")
-    table, folder = _table_of(path), path.absolute().parent
+    table, folder = _table_of(path), path.parent.resolve()
     data, models = table.pop("data", None), table.pop("model", None)
     try:
         options = _options(table, _OF_SWEEP, folder)

@@ -1,7 +1,7 @@
 """A run's accuracy by any column of its data, or by the tags that reviewers and probes gave."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -59,7 +59,8 @@ class Grouping:
         if self.field.startswith(("review.", "probe.")):
             words.append("Tags are mostly given to errors, so read the counts, not the accuracies.")
         kind = shortened(self.field)
-        return Section(title, words, [group_table(kind, shown)], [group_plot(kind, dict(shown))])
+        plot = replace(group_plot(kind, dict(shown)), main=True)
+        return Section(title, words, [group_table(kind, shown)], [plot])
 
 
 def shortened(text: str, most: int = 60) -> str:

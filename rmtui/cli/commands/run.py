@@ -9,7 +9,9 @@ from rmtui.cli.options import (
     SCORER,
     current_store,
     data_arguments,
+    given,
     read_data,
+    refuse_figure,
     shared,
     under,
 )
@@ -72,6 +74,7 @@ def command(
     if dry_run:
         from rmtui.runs.dry_run import dry_run as foresee
 
+        refuse_figure(given("--page"))
         show_result(follow(foresee(store, read_data(data), spec, selection)))
         return 0
     with opening_scorer(resumed_spec(store, name, spec)) as opening:

@@ -144,7 +144,9 @@ def _abstaining(found: JuryFigures, of_steps: bool) -> Section:
     table = Table(["abstains on", "least gap", "n", "accuracy", "95% interval"], rows, left=0)
     line = Series("the jury", [Point(out, e.value, e.low, e.high) for out, _, e in steps])
     axes = "share abstained on", "accuracy"
-    plot = Plot("Accuracy against abstention", *axes, [line], percent=True, repeats_table=True)
+    plot = Plot(
+        "Accuracy against abstention", *axes, [line], percent=True, repeats_table=True, main=True
+    )
     words = "The jury abstains where its two highest scores are closest. Items are pooled."
     if of_steps:
         words = (

@@ -192,9 +192,9 @@ def fit(models: Sequence[SweptModel], shared: ScorerSpec, recipes: Sequence[str]
     """Beside the models. An option that fits none is refused, since it would do nothing."""
     own = [None if m.is_baseline or m.is_served else traits_of(m.source) for m in models]
     # A checkpoint that is gone or half written is like the others of its training.
-    siblings = {m.training: each for m, each in zip(models, own, strict=True) if each and m.step}
+    siblings = {m.training: each for m, each in zip(models, own, strict=True) if each}
     traits = [
-        each or (siblings.get(m.training) if m.step else None)
+        each or (None if m.step is None else siblings.get(m.training))
         for m, each in zip(models, own, strict=True)
     ]
     for generous in (False, True):
