@@ -414,11 +414,6 @@ def read_data(data: Sequence[Path], *, mapped: bool = True) -> Dataset:
     from rmtui.places import extracted_images_folder
 
     options = read_options(mapped=mapped)
-    if not data[0].exists():  # only then, as it loads the store
-        from rmtui.runs.stored_data import stored_data
-
-        if stored := stored_data(data, options):
-            return _noted(stored)
     with advising() if mapped else nullcontext():
         return _noted(load_dataset(data, options, image_folder=extracted_images_folder()))
 
