@@ -40,6 +40,11 @@ def load_dataset(
     Embedded images are written to `image_folder`. Unless `singles`, a file with one labelled
     response in each row counts as unknown.
     """
+    if len(paths) == 1 and not os.path.exists(paths[0]):
+        from rmtui.data.stored import stored_data  # reading a file needs no store
+
+        if stored := stored_data(str(paths[0]), options or ReadOptions()):
+            return stored
     reader = DatasetReader(paths, options or ReadOptions(), image_folder)
     files: dict[Path, Format] = {}
     try:

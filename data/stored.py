@@ -1,8 +1,8 @@
 """`FILE:RUN`, which names a run of a store, and as DATA stands for that run's items."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import cast
 
 from rmtui.data.dataset import Dataset
@@ -19,12 +19,12 @@ _ITEMS_PER_READ = 2000
 def file_and_run(given: str) -> tuple[str, str] | None:
     """A path may have colons too, so it ends at the first one that follows a file."""
     colons = (n for n, character in enumerate(given) if character == ":")
-    return next(((given[:n], given[n + 1 :]) for n in colons if Path(given[:n]).is_file()), None)
+    return next(((given[:n], given[n + 1 :]) for n in colons if os.path.isfile(given[:n])), None)
 
 
-def stored_data(paths: Sequence[Path], options: ReadOptions) -> Dataset | None:
-    """The rows that the run selected, under its rules. None unless the data is one `FILE:RUN`."""
-    if len(paths) != 1 or paths[0].exists() or not (named := file_and_run(str(paths[0]))):
+def stored_data(given: str, options: ReadOptions) -> Dataset | None:
+    """The rows that the run selected, under its rules. None unless the data is `FILE:RUN`."""
+    if not (named := file_and_run(given)):
         return None
     if words := options.arguments():
         raise InputError(f"The items of a run have been read already. Leave out {words[0]}.")

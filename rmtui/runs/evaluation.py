@@ -1,6 +1,7 @@
 """A run: a scorer over a data set, into the store, as a stream of events."""
 
 import math
+import os
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +26,14 @@ from rmtui.runs.registration import (
     with_data,
 )
 from rmtui.runs.selection import EarlyStop, Selection, batches, check_labels
-from rmtui.runs.stored_scorer import apply_parser, recipe_of, require_models, resumed_spec, spec_of
+from rmtui.runs.stored_scorer import (
+    apply_parser,
+    recipe_of,
+    require_models,
+    require_unchanged,
+    resumed_spec,
+    spec_of,
+)
 from rmtui.scorers.hosted import HostedScorer, open_scorer
 from rmtui.scorers.protocol import Finished, Scorer, ScorerInfo
 from rmtui.scorers.spec import ScorerSpec
@@ -108,6 +116,11 @@ def resume(store: Store, name: str) -> Generator[Event, None, str]:
             rows = active.pending | (active.credits.keys() if selection.precision else set())
             dataset = Dataset(stored.items(list(rows)), name=run.data)
             set_status(connection, run.run_id, "running")
+        images = (image for item in dataset for image in item.images if scorer.about.needs_images)
+        try:
+            require_unchanged(run, (image for image in images if not os.path.isfile(image.path)))
+        except InputError as error:  # the other items can go on
+            yield Note(str(error), warning=True)
         yield from active.finish(driver, dataset, selection)
     return run.name
 

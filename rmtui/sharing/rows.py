@@ -34,8 +34,9 @@ def scorers_in(settings: Any, identity: Any) -> list[dict[str, Any]]:
 def _move_data(settings: Any, place: Callable[[str], str]) -> None:
     for record in (settings[key] for key in ("reading", "import") if key in settings):
         record["files"] = list(map(place, record["files"]))
-    if "reading" in settings:
-        settings["reading"]["image_root"] = None
+        record["image_root"] = None
+    # They name a checkpoint and training prompts, which no pack holds.
+    settings.get("optimisation", {}).pop("options", None)
 
 
 def _image_parts(item: Row) -> Iterator[dict[str, Any]]:

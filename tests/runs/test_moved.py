@@ -65,6 +65,9 @@ def test_other_content_is_never_taken(rmtui, store, old, home, monkeypatch):
     monkeypatch.chdir(far)
     images = [str(new / "data/0.png"), before[1][1], str(new / "data/2.png")]
     assert found(store) == (str(new / "model"), images)
+    resumed = rmtui("resume", "r")
+    assert (resumed.code, f"{images[1]} has moved" in resumed.err) == (3, True)
+    assert "\n  rmtui run " in resumed.err
 
 
 def test_a_model_that_one_run_has_used_is_found_by_all(rmtui, store, old, write_rows, second_store):

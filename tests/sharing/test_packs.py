@@ -229,8 +229,8 @@ def test_the_pack_knows_every_setting():
 
     known = {
         RunSettings: "scorer selection stopped facts training import optimisation jury reading "
-        "data_notes left_out",
-        ReadingPlan: "format files columns labels image_root encoding notes",
+        "data_notes left_out rows_selected versions merged",
+        ReadingPlan: "format files columns labels image_root encoding notes options",
         api.ScorerSpec: "model kind recipe reference generate votes temperature top_p seed device "
         "max_new_tokens image_size no_images max_tokens reuse arithmetic refine reduce "
         "served_model",
