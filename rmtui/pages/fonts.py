@@ -1,5 +1,7 @@
 """Finds this machine's fonts for the characters that matplotlib's own lacks."""
 
+from contextlib import suppress
+
 from matplotlib import font_manager
 from matplotlib.ft2font import FT2Font
 
@@ -17,16 +19,21 @@ def _lacking(family: str, signs: set[str]) -> set[str]:
     return {sign for sign in signs if not (is_true_type and font.get_char_index(ord(sign)))}
 
 
+def _families() -> list[str]:
+    known = font_manager.fontManager
+    # matplotlib lists the fonts only once, and would miss one that was installed for this.
+    for path in sorted(set(font_manager.findSystemFonts()) - {f.fname for f in known.ttflist}):
+        with suppress(OSError, RuntimeError, ValueError):
+            known.addfont(path)
+    upright = {f.name for f in known.ttflist if (f.style, f.weight) == ("normal", 400)}
+    # "Last Resort" draws a box for every character.
+    return sorted(name for name in upright if "lastresort" not in name.replace(" ", "").lower())
+
+
 def fonts_for(text: str) -> tuple[list[str], set[str]]:
     """The families to try in turn, and the characters that none of them has."""
     families, lacking = [_USUAL], _lacking(_USUAL, set(text))
-    upright = {
-        f.name for f in font_manager.fontManager.ttflist if (f.style, f.weight) == ("normal", 400)
-    }
-    # "Last Resort" draws a box for every character.
-    for family in sorted(
-        name for name in upright if "lastresort" not in name.replace(" ", "").lower()
-    ):
+    for family in _families() if lacking else ():
         if lacking and (left := _lacking(family, lacking)) != lacking:
             families.append(family)
             lacking = left

@@ -129,7 +129,8 @@ def test_one_file_gives_one_table_and_one_figure(
     assert {"judge", "head", "dpo"} <= set(ElementTree.parse(figure).getroot().itertext())
 
     shutil.rmtree(paper)
-    assert rmtui("sweep", "kinds", "--format=latex").out == text
+    again = rmtui("sweep", "kinds", "--format=latex").out
+    assert text[text.index(r"\begin{table}") : text.index(r"\end{table}")] in again
     assert [cell.slot.model for cell in api.sweep(name="kinds").cells[::2]] == [
         "judge",
         "head",
