@@ -105,7 +105,7 @@ def _number_axis(axis: Axis, ticks: int, *, percent: bool = False, whole: bool =
 
 
 def _value_label(plot: Plot) -> str:
-    return plot.y_label + " (%)" * plot.percent
+    return plot.y_label + " (%)" * (plot.percent and not plot.y_label.endswith(")"))
 
 
 def _ends(points: Sequence[Point]) -> list[Any]:
@@ -178,8 +178,8 @@ class _Lines(_Drawing):
         every = [float(point.x) for series in plot.series for point in series.points]
         panel.update_datalim([(every[0], y) for y in plot.reaches])
         panel.autoscale_view()
-        _number_axis(panel.xaxis, 5, whole=all(x.is_integer() for x in every))
-        _number_axis(panel.yaxis, 5, percent=plot.percent)
+        _number_axis(panel.xaxis, 7, whole=all(x.is_integer() for x in every))
+        _number_axis(panel.yaxis, 6, percent=plot.percent)
         panel.set(xlabel=_folded(plot.x_label, 44), ylabel=_folded(_value_label(plot), 28))
 
 

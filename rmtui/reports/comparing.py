@@ -140,23 +140,25 @@ def _difference(before: _Side, after: _Side, name: str | None) -> tuple[Differen
 def _ranked(sides: Sequence[_Side], standings: Sequence[RankedRun]) -> list[RankedRun]:
     """In each group and the headline: the best, and those that cannot be told from it.
 
-    The test is on every item, as the figures are, whether or not both runs answered it.
+    The test is on every item, as the figures are, whether or not both runs answered it. The
+    groups' tests are corrected together, as a contrast's are.
     """
     ranks: list[dict[str | None, Rank]] = [{} for _ in sides]
-    for name in (None, *sides[0].marks.members):
-        groups = (each.overall if name is None else each.groups.get(name) for each in standings)
-        values = {place: group.accuracy.value for place, group in enumerate(groups) if group}
-        if len(values) < 2:
-            continue
-        best, *rivals = sorted(values, key=lambda place: -values[place])
-        tests = [_difference(sides[best], sides[rival], name) for rival in rivals]
-        adjusted = holm([found.p_value if found else 1.0 for found, _ in tests])
-        ranks[best][name] = "best"
-        for rival, (_, quantised), p_value in zip(rivals, tests, adjusted, strict=True):
-            if values[best] - values[rival] < 1e-12:
-                ranks[rival][name] = "best"
-            elif p_value >= SIGNIFICANCE or quantised:
-                ranks[rival][name] = "close"
+    for family in ([None], sides[0].marks.members):
+        tests = []
+        for name in family:
+            groups = (s.overall if name is None else s.groups.get(name) for s in standings)
+            values = {place: group.accuracy.value for place, group in enumerate(groups) if group}
+            best, *rivals = sorted(values, key=lambda place: -values[place]) or [0]
+            for rival in rivals:
+                ranks[best][name] = "best"
+                if values[best] - values[rival] < 1e-12:
+                    ranks[rival][name] = "best"
+                tests.append((rival, name, *_difference(sides[best], sides[rival], name)))
+        adjusted = holm([found.p_value if found else 1.0 for _, _, found, _ in tests])
+        for (rival, name, _, quantised), p_value in zip(tests, adjusted, strict=True):
+            if p_value >= SIGNIFICANCE or quantised:
+                ranks[rival].setdefault(name, "close")
     return [replace(each, ranks=found) for each, found in zip(standings, ranks, strict=True)]
 
 

@@ -127,11 +127,13 @@ def _calibration(report: Report) -> Section | None:
         for b in found.bins
     ]
     series = [
-        Series("this run", [Point(b.confidence, b.accuracy, *b.interval) for b in found.bins]),
-        Series("calibrated", [Point(0.5, 0.5), Point(1.0, 1.0)], guide=True),
+        Series(
+            "this run", [Point(100 * b.confidence, b.accuracy, *b.interval) for b in found.bins]
+        ),
+        Series("calibrated", [Point(50, 0.5), Point(100, 1.0)], guide=True),
     ]
     axis = "probability of the favourite"
-    plot = Plot("Calibration", axis, "accuracy", series, percent=True, repeats_table=True)
+    plot = Plot("Calibration", f"{axis} (%)", "accuracy", series, percent=True, repeats_table=True)
     return Section("Calibration", [words], [Table([axis, "pairs", "mean", "right"], rows)], [plot])
 
 

@@ -161,7 +161,7 @@ def _effects(report: ProbeReport) -> Section:
     plot = Plot(
         "Effect of each probe",
         "probe",
-        "change in accuracy",
+        "change in accuracy (points)",
         [Series("effect", bars)],
         "bars",
         percent=True,
