@@ -44,6 +44,14 @@ class Grouping:
             found |= {row: f"{found[row]}; {name}" if row in found else name for row in rows}
         return found
 
+    def remarks(self) -> list[str]:
+        words = []
+        if sum(map(len, self.rows.values())) > len(self.names_by_row()):
+            words.append("An item with several values counts in each of their groups.")
+        if self.field.startswith(("review.", "probe.")):
+            words.append("Tags are mostly given to errors, so read the counts, not the accuracies.")
+        return words
+
     def section(self) -> Section:
         title, words = f"By {shortened(self.field)}", []
         largest = set(sorted(self.groups, key=lambda name: -len(self.rows[name]))[:_SHOWN])
@@ -54,10 +62,7 @@ class Grouping:
             words.append(
                 f"These are the {_SHOWN} largest of {len(self.groups):,} groups. --json has all."
             )
-        if sum(map(len, self.rows.values())) > len(self.names_by_row()):
-            words.append("An item with several values counts in each of their groups.")
-        if self.field.startswith(("review.", "probe.")):
-            words.append("Tags are mostly given to errors, so read the counts, not the accuracies.")
+        words += self.remarks()
         kind = shortened(self.field)
         plot = replace(group_plot(kind, dict(shown)), main=True)
         return Section(title, words, [group_table(kind, shown)], [plot])

@@ -36,11 +36,11 @@ def _standing(connection: Connection, run: Run) -> Standing:
     stored = StoredRun(connection, run)
     stored.columns = columns = listed_columns(connection, Listing(run))  # kept for its list
     marks = own_marks(stored)
-    warnings = caveats([run])
+    warnings = caveats([run.unreviewed])  # the leaderboard says for itself which labels it shows
     if unscored := int((columns.status != STATUSES.index("ok")).sum()):
         warnings.append(f"There are no scores for {unscored:,} of the items.")
     if dropped := len(marks.row) - len(marks.counted()):
-        warnings.append(f"The {run.rules} rules leave out {dropped:,} of the items.")
+        warnings.append(f"The {run.usual_rules} rules leave out {dropped:,} of the items.")
     found = figures(stored, marks)
     subsets = {name: each for name, each in found.items() if name is not None}
     return Standing(run, found.get(None), subsets, warnings)

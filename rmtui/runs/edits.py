@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rmtui.data.appending import append_item
+from rmtui.data.formats.plain import REVIEWED
 from rmtui.data.writing import image_roots
 from rmtui.items import PER_RESPONSE, VOTES, Item, Message, as_response, messages_of
 from rmtui.steps import given_steps
 from rmtui.store.details import ItemDetails
+from rmtui.store.reviews import correction_of
 from rmtui.store.runs import Run
 
 
@@ -57,6 +59,10 @@ def reworded(item: Item, texts: Mapping[Passage, str]) -> Item:
 
 
 def winners_of(details: ItemDetails) -> Sequence[int]:
+    """The positions that should win, after any reviews."""
+    opinions = [review for review in details.reviews if review.verdict != "tagged"]
+    if opinions and (found := correction_of(details.item, opinions)):
+        return found.order[: found.n_chosen]
     return range(details.item.n_chosen)
 
 
@@ -64,8 +70,9 @@ def save_item(
     run: Run, item: Item, best: Sequence[int], path: Path, roots: Sequence[Path] = ()
 ) -> int:
     """As a new item, in which the responses at `best` win. Returns how many the file holds."""
-    # Votes and grades were given to the text as it was.
-    extra = {name: value for name, value in item.extra.items() if name not in (VOTES, PER_RESPONSE)}
+    # Votes, grades and reviews were given to the text as it was.
+    stale = (VOTES, PER_RESPONSE, REVIEWED)
+    extra = {name: value for name, value in item.extra.items() if name not in stale}
     new = Item.from_source(
         0,
         item.prompt,

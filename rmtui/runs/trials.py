@@ -96,14 +96,14 @@ class Trial:
 
     def __init__(self, store: Store, run: Run) -> None:
         spec, recipe = spec_of(run), recipe_of(run)
-        if spec is None or recipe is None:
+        if spec is None:
             raise InputError(
-                f"The run {run.name!r} has no model to ask: it is a baseline, a jury, "
-                "or has scores that were made elsewhere. Open a run of a bundle."
+                f"The run {run.name!r} has no model to ask: it is a jury, "
+                "or has scores that were made elsewhere. Open a run of a model."
             )
-        self.run, self._store, self._spec = run, store, replace(spec, refine=None)
+        self.run, self._store, self._spec = run.unreviewed, store, replace(spec, refine=None)
         self._own_recipe = recipe
-        self.text = self.saved_text = recipe_text(recipe)
+        self.text = self.saved_text = recipe_text(recipe) if recipe else ""
         self._scorer: LoadedScorer | None = None
         self._attempts: dict[int, Attempt] = {}
         self._saved: set[Path] = set()
@@ -130,11 +130,12 @@ class Trial:
         turns = chain.from_iterable(zip_longest(failures, sample))
         return TrialPlan([row for row in turns if row is not None], len(passes))
 
-    def _ready(self, recipe: Recipe) -> LoadedScorer:
+    def _ready(self, recipe: Recipe | None) -> LoadedScorer:
         spec = replace(self._spec, recipe=recipe)
         if self._scorer is None:
             scorer = LoadedScorer(spec, on_event=lambda _: None)
-            if differences(self.run.identity["model"], scorer.about.identity["model"]):
+            then, now = self.run.identity.get("model"), scorer.about.identity.get("model")
+            if differences({"model": then}, {"model": now}):
                 scorer.close()
                 raise InputError(
                     f"{spec.model} is no longer the model that made this run, so a change could "

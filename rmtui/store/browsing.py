@@ -62,10 +62,10 @@ _keeping = threading.Lock()
 
 
 def _index(connection: Connection, listing: Listing) -> _Index:
-    """Read again only when one of the listing's runs has changed."""
+    """Read again only when one of the listing's runs, or the labels that it follows, changed."""
     key = listing.run_ids
     query = "SELECT list(updated ORDER BY run_id) FROM stored.runs WHERE run_id IN (?, ?)"
-    stamp = scalar(connection, query, key)
+    stamp = scalar(connection, query, key), listing.corrections
     if (index := _kept.get(key)) is None or index.stamp != stamp:
         source = listing.source(mirrored=is_mirror(connection))
         index = _Index(stamp, load_columns(connection, listing.run, source, listing.outcomes))
@@ -88,6 +88,8 @@ def matching_rows(connection: Connection, listing: Listing) -> list[int]:
     passes = index.flags[listing.outcome]
     if listing.subset:
         passes = passes & (index.subset == [*index.subsets, listing.subset].index(listing.subset))
+    if listing.among is not None:
+        passes = passes & np.isin(index.row, listing.among)
     for query in listing.narrowing(mirrored=is_mirror(connection)):
         with explained():
             found = listing.execute(connection, query).fetchnumpy()["row"]
@@ -125,6 +127,8 @@ def load_lines(connection: Connection, listing: Listing, rows: Sequence[int]) ->
     lines = []
     for row, n in zip(rows, np.searchsorted(index.row, rows), strict=True):
         prompt, n_chosen, responses, review = texts[row]
+        if correction := listing.run.corrections.get(row):
+            n_chosen, responses = correction.n_chosen, [responses[k] for k in correction.order]
         numbers = (float(each[n]) for each in (index.credit, index.margin, index.other_credit))
         credit, margin, other_credit = (None if math.isnan(each) else each for each in numbers)
         chosen = (responses[:n_chosen] or [""])[index.best_chosen[n]]

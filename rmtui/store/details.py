@@ -55,6 +55,7 @@ class ItemDetails:
 
 
 def load_details(connection: Connection, run: Run, row: int) -> ItemDetails:
+    """With the data's own label, which is what a review is about."""
     items = load_items(connection, run.dataset, [row], run.data_path)
     if not items:
         raise InputError(f"The run {run.name!r} has no row {row}. The view `items` lists its rows.")
@@ -76,11 +77,11 @@ def load_details(connection: Connection, run: Run, row: int) -> ItemDetails:
         [run.name, row],
     ).fetchall()
     return ItemDetails(
-        run,
+        run.unreviewed,
         item,
         next(iter(load_results(connection, run.run_id, [row])), None),
         [Opinion(*opinion) for opinion in opinions],
-        load_reviews(connection, [item.hash]).get(item.hash, []),
+        load_reviews(connection, [item.hash], tags=True).get(item.hash, []),
         [load_preview(connection, image.key) for image in item.images],
         [ScoredVariant(*variant) for variant in variants],
     )

@@ -1,12 +1,13 @@
 """Which of a run's items to list, and that choice as SQL."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rmtui.errors import InputError
 from rmtui.store.database import Connection
 from rmtui.store.joining import graded
-from rmtui.store.runs import Run
+from rmtui.store.runs import Correction, Run
 
 ALL_WRONG = "every run wrong"
 OUTCOMES = {
@@ -90,12 +91,18 @@ class Listing:
     where: str = ""
     curation: str = ""
     """Only the survivors of this curated set."""
+    among: tuple[int, ...] | None = None
+    """Only these rows."""
     order: str = "margin"
     descending: bool = False
 
     @property
     def run_ids(self) -> tuple[str, str | None]:
         return self.run.run_id, self.against.run_id if self.against else None
+
+    @property
+    def corrections(self) -> list[Mapping[int, Correction]]:
+        return [run.corrections for run in (self.run, self.against) if run]
 
     @property
     def outcomes(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
@@ -14,6 +15,7 @@ from rmtui.pages.printable import printable
 from rmtui.pages.styled import FAINT, one_line
 from rmtui.pages.wording import counted
 from rmtui.store.database import Store
+from rmtui.store.listing import Listing
 from rmtui.store.reviews import save_reviews
 from rmtui.store.runs import Run
 from rmtui.tui import themes
@@ -85,7 +87,10 @@ class Browser(App[None]):
     def on_open_items(self, message: OpenItems) -> None:
         from rmtui.tui.screens.items import ItemsScreen  # the first screen does not wait for it
 
-        self.push_screen(ItemsScreen(self.workspace, message.run, curation=message.curation))
+        listing = Listing(message.run, curation=message.curation, among=message.among)
+        if message.group:
+            listing = replace(listing, outcome="all")
+        self.push_screen(ItemsScreen(self.workspace, listing, message.group))
 
     def _tick(self) -> None:
         if not self.screen_stack:
@@ -153,6 +158,10 @@ class Browser(App[None]):
     def action_help(self) -> None:
         if isinstance(self.screen, BaseScreen):
             self.push_screen(HelpDialog(self.screen))
+
+    def action_labels(self) -> None:
+        self.workspace.corrected = not self.workspace.corrected
+        self._tick()
 
     def action_sql(self) -> None:
         from rmtui.tui.screens.sql import SqlScreen

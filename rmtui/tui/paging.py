@@ -15,7 +15,8 @@ class Pager:
     """For the listings of the same run as this one, against the same other."""
 
     def __init__(self, store: Store, listing: Listing) -> None:
-        self._store, self._listing = store, listing
+        against = listing.against and listing.against.unreviewed
+        self._store, self._listing = store, Listing(listing.run.unreviewed, against=against)
         self._mirror: Mirror | None = None
         self._too_large = False
         self._preparing, self._catching_up = threading.Lock(), threading.Lock()
@@ -45,8 +46,9 @@ class Pager:
             return mirror
 
     @contextmanager
-    def _read(self, store: CancellableStore) -> Iterator[Connection]:
-        if mirror := self._current(store):
+    def _read(self, store: CancellableStore, listing: Listing) -> Iterator[Connection]:
+        """The copy has the data's own labels."""
+        if not any(listing.corrections) and (mirror := self._current(store)):
             with mirror.cursor() as copy, store.watching(copy):
                 yield copy
         else:
@@ -57,7 +59,7 @@ class Pager:
         self, store: CancellableStore, listing: Listing, row: int | None, near: int, reach: int
     ) -> tuple[list[int], int, list[Line]]:
         """The list's rows, the place of `row` or else `near`, and the lines around that place."""
-        with self._read(store) as texts:
+        with self._read(store, listing) as texts:
             with store.read() if needs_the_store(listing) else nullcontext(texts) as connection:
                 rows = matching_rows(connection, listing)
             place = rows.index(row) if row is not None and row in rows else near
@@ -65,12 +67,12 @@ class Pager:
             return rows, place, load_lines(texts, listing, around)
 
     def lines(self, store: CancellableStore, listing: Listing, rows: Sequence[int]) -> list[Line]:
-        with self._read(store) as connection:
+        with self._read(store, listing) as connection:
             return load_lines(connection, listing, rows)
 
     def counts(
         self, store: CancellableStore, listing: Listing, facet: str
     ) -> list[tuple[str, int]]:
         whole = facet in TAGS or needs_the_store(listing)
-        with store.read() if whole else self._read(store) as connection:
+        with store.read() if whole else self._read(store, listing) as connection:
             return facet_counts(connection, listing, facet)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
+from typing import TYPE_CHECKING
 
 from rich.style import Style
 from rich.text import Text
@@ -13,8 +14,14 @@ from rmtui.items import Content, Image, Item, Message, Reading, text_of
 from rmtui.pages.printable import printable
 from rmtui.pages.styled import FAINT, plain
 from rmtui.steps import THRESHOLD, given_steps, labels_of
+from rmtui.store.runs import Run
+
+if TYPE_CHECKING:
+    from rmtui.analysis.intervals import Estimate
 
 REVIEW_STYLES = {"right": "green", "wrong": "red", "ambiguous": "yellow", "labelled": "blue"}
+REVIEW_WORDS = {name: name for name in REVIEW_STYLES} | {"right": "confirmed", "wrong": "flipped"}
+"""What became of the label. "Right" and "wrong" would read as verdicts on the model."""
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -23,6 +30,23 @@ def number(value: float | None, sign: str = "") -> str:
     if value == round(value) and abs(value) < 1e7:
         return f"{value:{sign}.0f}"
     return f"{value:{sign}.2f}" if 0.01 <= abs(value) < 1e5 else f"{value:{sign}.1e}"
+
+
+def interval(found: "Estimate") -> Text:
+    return plain(f"{100 * found.low:.1f}\u2013{found.high:.1%}", FAINT)
+
+
+def labels_note(run: Run) -> list[Text]:
+    """Which labels a run's figures follow, unless there is no choice."""
+    reviews = run.reviews
+    counts = ", ".join(f"{count:,} {name}" for name, count in reviews.counts.items() if count)
+    if not reviews.applied:
+        words = f"On the data's labels. L applies the reviews: {counts}."
+        return [plain(words, "magenta")] if counts else []
+    words = f"On the corrected labels: {counts or 'none of its items is reviewed'}."
+    if run.rules != run.usual_rules:
+        words += f" The plain rules stand in for the {run.rules} rules."
+    return [plain(words, "magenta")]
 
 
 def flowed(parts: Iterable[Text], width: int) -> list[Text]:

@@ -100,6 +100,8 @@ class Workspace:
     reviewer: str
     graphics: type[Widget] | None = None
     blind: bool = False
+    corrected: bool = False
+    """Whether figures and lists follow the reviews, or else the data's own labels."""
     runs: list[Run] = field(default_factory=list)
     """As the leaderboard last read them, the most recently changed first."""
     unsaved: list[Review] = field(default_factory=list)
@@ -120,10 +122,14 @@ class Workspace:
         from rmtui.runs.trials import Trial
 
         trial = self.trials[run.run_id] = self.trials.get(run.run_id) or Trial(self.store, run)
-        for other in list(self.trials.values()):
-            if other is not trial:
-                other.close()
+        self.unload(but=trial)
         return trial
+
+    def unload(self, but: Trial | None = None) -> None:
+        """Makes room for another model."""
+        for trial in list(self.trials.values()):
+            if trial is not but:
+                trial.close()
 
     def pager(self, listing: Listing) -> Pager:
         """The last one is kept, so that going back to a list need not copy its run again."""

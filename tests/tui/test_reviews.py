@@ -20,13 +20,11 @@ REVIEWS = (
 async def test_one_key_reviews_a_label(tui, two_runs, sql, pairs):
     before = pairs.read_bytes(), sql("SELECT * FROM outcomes ORDER BY ALL")
     async with tui("longer") as ui:
-        await ui.press("enter", "e")
-        assert "Mark the item first" in ui.notices
-        await ui.press("r", "e")
+        await ui.press("enter", "r", "e")
         await ui.enter("attribute", "down")
         await ui.enter("it's [/ blue")
         await ui.press("w")
-        await ui.sees("Label wrong")
+        await ui.sees("Label flipped")
         await ui.press("n", "r", "n", "a", "n", "r", "u", "escape", "v")
         await ui.pick("not yet")
         assert ui.screen.rows == [5]
@@ -56,7 +54,7 @@ async def test_a_review_holds_in_a_data_set_with_the_other_label(tui, rmtui, wri
         await ui.pick("right")
         assert [line.review for line in ui.screen.lines.values()] == ["right"]
         await ui.press("enter")
-        await ui.sees("Label right")
+        await ui.sees("Label confirmed")
     assert with_reviews(store, [find_run(store, "flipped")], True)[0].reviews.confirmed == [0]
 
 
@@ -65,7 +63,7 @@ async def test_blind_mode_hides_the_label_and_shuffles(tui, two_runs, sql):
     async with tui("longer", size=(140, 44), blind=True) as ui:
         for key in ("enter", *"nnnnn"):
             for word in ("Chosen", "Rejected", "wrong", "right", "pick", "Margin", "characters"):
-                assert word not in ui.text
+                assert word not in ui.text.replace("Prefer right", "")
             await ui.press(key, "1")
             await ui.sees("You prefer Response 1")
             lefts.append(ui.screen.view.panes[0].source)

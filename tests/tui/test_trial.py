@@ -81,7 +81,7 @@ async def test_a_trial_on_labelled_steps(tui, rmtui, write_rows, tiny_bundle):
 async def test_a_run_without_a_model_says_so(tui, two_runs):
     async with tui("longer") as ui:
         await ui.press("enter", "T")
-        assert "has no model to ask" in ui.notices
+        assert "has no recipe" in ui.notices
 
 
 async def test_an_item_shows_its_criteria(tui, rmtui, write_rows, tiny_bundle, sql):

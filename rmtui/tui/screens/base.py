@@ -27,6 +27,7 @@ from rmtui.tui.workspace import Workspace
 T = TypeVar("T")
 
 BACK = Binding("escape", "back", "Back")
+LABELS = Binding("L", "app.labels", "Labels", tooltip="The corrected labels, or the data's own")
 _BLINK_SECONDS = 0.15
 
 
@@ -36,6 +37,9 @@ class OpenItems(Message):
 
     run: Run
     curation: str = ""
+    group: str = ""
+    among: tuple[int, ...] | None = None
+    """The group's rows."""
 
 
 class TopBar(Widget):
@@ -46,6 +50,8 @@ class TopBar(Widget):
         self._path: tuple[str, ...] = ()
         self._status = Text()
         self._waiting = False
+        self.labels = Text()
+        """Which labels the screen's figures follow."""
 
     def show(self, *path: str, status: Text | None = None) -> None:
         self._path, self._status = path, status or Text()
@@ -57,7 +63,7 @@ class TopBar(Widget):
             self.refresh()
 
     def render(self) -> Text:
-        status = self._status
+        status = Text("  ").join(filter(None, (self.labels, self._status)))
         if self._waiting:
             status = one_line("Waiting: another program holds the store", "bold yellow")
         line = Text.assemble(("rmtui", "bold blue"))
@@ -115,7 +121,7 @@ class BaseScreen(Screen[None]):
         self.workspace = workspace
         self.top_bar = TopBar()
         self.body: list[Widget] = []
-        self._seen = workspace.store.fingerprint()
+        self._seen = self.state
         self._waiting: set[object] = set()
         self._pause = ExitStack()
 
@@ -125,16 +131,28 @@ class BaseScreen(Screen[None]):
         yield KeyBar()
 
     def on_mount(self) -> None:
+        self._name_labels()
         self.reload()
 
+    @property
+    def state(self) -> object:
+        return self.workspace.store.fingerprint(), self.workspace.corrected
+
+    def _name_labels(self) -> None:
+        if "L" in self.active_bindings:
+            corrected = one_line(" corrected labels ", "reverse magenta")
+            own = one_line("data's labels", FAINT)
+            self.top_bar.labels = corrected if self.workspace.corrected else own
+            self.top_bar.refresh()
+
     def reload(self) -> None:
-        """Called at the start, and when the store has changed."""
+        """Called at the start, and when the store or the choice of labels has changed."""
 
     def tick(self) -> None:
         """Called now and then while the screen is in view."""
-        now = self.workspace.store.fingerprint()
-        if now != self._seen and not self.is_fetching("main"):
+        if (now := self.state) != self._seen and not self.is_fetching("main"):
             self._seen = now
+            self._name_labels()
             self.reload()
 
     def on_screen_resume(self) -> None:
@@ -187,8 +205,8 @@ class BaseScreen(Screen[None]):
         (self._waiting.add if waiting else self._waiting.discard)(task)
         self.top_bar.show_waiting(bool(self._waiting))
 
-    def open_items(self, run: Run) -> None:
-        self.app.post_message(OpenItems(run))
+    def open_items(self, run: Run, group: str = "", among: tuple[int, ...] | None = None) -> None:
+        self.app.post_message(OpenItems(run, group=group, among=among))
 
     def tell(self, message: str) -> None:
         self.notify(printable(message), markup=False)

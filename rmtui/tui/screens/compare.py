@@ -12,10 +12,13 @@ from rmtui.pages.styled import FAINT, one_line, plain
 from rmtui.reports.comparison import coverage, span
 from rmtui.runs.caveats import caveats
 from rmtui.store.database import Store
+from rmtui.store.listing import Listing
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run
 from rmtui.tui.screens.base import BaseScreen
 from rmtui.tui.screens.dialogs import pick
 from rmtui.tui.screens.items import ItemsScreen
+from rmtui.tui.texts import labels_note
 from rmtui.tui.workspace import Workspace
 
 
@@ -33,7 +36,12 @@ def choose_rival(screen: BaseScreen, run: Run) -> None:
     pick(screen.app, "Compare with", data, open_pair)
 
 
-def _words(store: Store, run: Run, against: Run) -> Text:
+def _words(store: Store, runs: list[Run], corrected: bool) -> Text:
+    run, against = with_reviews(store, runs, corrected)
+    return Text("\n").join([_verdict(store, run, against), *labels_note(run)])
+
+
+def _verdict(store: Store, run: Run, against: Run) -> Text:
     try:
         comparison = contrast(store, run, against)
     except StoreBusyError:
@@ -49,7 +57,7 @@ def _words(store: Store, run: Run, against: Run) -> Text:
         if None in found.quantised:
             verdict, style = "Could be quantisation", "bold yellow"
     doubt = f" (95%: {span(change)}, p = {change.p_value:.2g})" if math.isfinite(change.low) else ""
-    notes = [*coverage(found), *caveats([run, against])]
+    notes = [*coverage(found), *caveats([run.unreviewed, against.unreviewed])]
     return Text.assemble(
         (f"{verdict}: {100 * change.value:+.1f} points", style),
         (doubt + "\n", FAINT),
@@ -68,7 +76,7 @@ def _words(store: Store, run: Run, against: Run) -> Text:
 
 class CompareScreen(ItemsScreen):
     def __init__(self, workspace: Workspace, run: Run, against: Run) -> None:
-        super().__init__(workspace, run, against)
+        super().__init__(workspace, Listing(run, against=against, outcome="broken"))
         self._against = against
         self.summary = Static("Comparing…\n", classes="pane summary")
         self._contrasted: object = None
@@ -80,7 +88,9 @@ class CompareScreen(ItemsScreen):
 
     def reload(self) -> None:
         super().reload()
-        if self._contrasted != (now := self.workspace.store.fingerprint()):
+        if self._contrasted != (now := self.state):
             self._contrasted = now
-            work = partial(_words, run=self.listing.run, against=self._against)
+            work = partial(
+                _words, runs=[self.listing.run, self._against], corrected=self.workspace.corrected
+            )
             self.fetch(work, self.summary.update, group="contrast")

@@ -79,7 +79,7 @@ class FilteredScreen(BaseScreen):
             for key, _, field, action in _FILTERS
             for name in [field.replace("_", " ").replace("where", "an SQL condition")]
         ),
-        Binding("s", "sort", "Sort", tooltip="Sort; the same column again reverses"),
+        Binding("s", "sort", "Sort", tooltip="Sort; the same column again reverses", show=False),
         Binding("c", "clear", "Clear the filters", show=False),
     ]
 
@@ -111,7 +111,7 @@ class FilteredScreen(BaseScreen):
         self._pick("outcome", {name: _MEANINGS.get(name, "") for name in self.listing.outcomes})
 
     def action_review(self) -> None:
-        remarks = {name: f"you marked the label {name}" for name in ("right", "wrong", "ambiguous")}
+        remarks = {"right": "you confirmed the label", "wrong": "you flipped the label"}
         remarks["not yet"] = "those you have not reviewed"
         self._pick("review", {name: remarks.get(name, "") for name in ("", *REVIEW_STATES)})
 

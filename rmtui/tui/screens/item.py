@@ -9,13 +9,13 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from rmtui.pages.styled import FAINT
+from rmtui.pages.styled import FAINT, one_line
 from rmtui.store.reviews import Review, verdict_on
-from rmtui.store.runs import Run, now
+from rmtui.store.runs import Run
 from rmtui.tui.screens.base import BACK, BaseScreen
 from rmtui.tui.screens.dialogs import Field, Form
 from rmtui.tui.screens.zoom import ZoomScreen, open_in_viewer
-from rmtui.tui.texts import REVIEW_STYLES, number, outcome
+from rmtui.tui.texts import REVIEW_STYLES, REVIEW_WORDS, number, outcome
 from rmtui.tui.widgets.item_view import ItemView, PreparedItem
 from rmtui.tui.widgets.reader import Reader
 from rmtui.tui.workspace import Workspace
@@ -31,9 +31,8 @@ class ItemScreen(BaseScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h,p", "step(-1)", "Previous item", show=False),
         Binding("right,l,n", "step(1)", "Next", tooltip="Next item"),
-        Binding(
-            "E", "edit", "Edit text", tooltip="Reword the item or drop its image, and score it"
-        ),
+        Binding("x", "explain", "Explain", tooltip="Show which words and regions drive the scores"),
+        Binding("E", "edit", "Edit text", tooltip="Reword it or drop its image, and score that"),
         Binding("T", "trial", "Edit recipe", tooltip="Edit the recipe, and try it on this item"),
         Binding("z", "zoom", "Zoom", tooltip="Zoom into the image"),
         BACK,
@@ -43,7 +42,7 @@ class ItemScreen(BaseScreen):
         Binding("2", "prefer(1)", "Prefer right", tooltip="Review: the right response is the best"),
         Binding("a", "mark('ambiguous')", "Ambiguous", tooltip="Review: neither should win"),
         Binding("e", "annotate", "Tag error", tooltip="Add an error type and a note"),
-        Binding("u", "withdraw", "Review: withdraw yours", show=False),
+        Binding("u", "withdraw", "Withdraw your review and tag", show=False),
         Binding("b", "blind", "Blind mode: hide labels and scores", show=False),
         Binding("d", "details(1)", "Next page of details", show=False),
         Binding("D", "details(-1)", "Previous page of details", show=False),
@@ -135,18 +134,29 @@ class ItemScreen(BaseScreen):
     def _show_title(self, prepared: PreparedItem) -> None:
         details, review, blind = prepared.details, self.review, self.workspace.blind
         status = Text()
-        if review:
+        if review and review.verdict != "tagged":
             preferred = review.positions(details.item)
             verdict = verdict_on(details.item, preferred)
             if preferred and (blind or verdict == "labelled"):
                 names = ", ".join(sorted(self.view.name_of(position) for position in preferred))
                 status.append(f" You prefer {names} ", "reverse blue")
             else:
-                status.append(f" Label {verdict} ", f"reverse {REVIEW_STYLES[verdict]}")
-            status.append(" ✎  " if review.note or review.error_type else "  ")
+                status.append(
+                    f" Label {REVIEW_WORDS[verdict]} ", f"reverse {REVIEW_STYLES[verdict]}"
+                )
+            status.append("  ")
+        if review and (review.note or review.error_type):
+            status.append_text(one_line(f"✎ {review.error_type or 'note'}", "blue", 16)).append(
+                "  "
+            )
         if blind:
             status.append("blind  ", "bold magenta")
         elif opinion := details.opinion:
+            disputed = (
+                review and verdict_on(details.item, review.positions(details.item)) == "wrong"
+            )
+            if disputed or details.item.row in self._place(self.index)[0].corrections:
+                status.append("was ", FAINT)
             status.append_text(outcome(opinion.status, opinion.credit))
             status.append(f" {number(opinion.margin, '+')}  ")
         status.append(f"{self.index + 1:,} of {self._count:,}", FAINT)
@@ -166,7 +176,7 @@ class ItemScreen(BaseScreen):
             return item is not None and len(item.images) > (action == "image")
         if action == "response":
             return item is not None and len(item.responses) > 2
-        return not (blind and action in ("details", "tokens", "trial", "edit"))
+        return not (blind and action in ("details", "tokens", "trial", "edit", "explain"))
 
     def _record(self, review: Review) -> None:
         self._mine[review.item] = review
@@ -203,20 +213,21 @@ class ItemScreen(BaseScreen):
             self._record(Review(review.item, review.reviewer, None))
 
     def action_annotate(self) -> None:
-        if (review := self.review) is None:
-            self.complain("Mark the item first. A note belongs to a review.")
+        if self.prepared is None:
             return
+        item = self.prepared.details.item
+        review = self.review or Review(item.hash, self.workspace.reviewer, None)
 
         def accept(values: Mapping[str, str]) -> None:
-            kind, note = values["Error type"] or None, values["Note"] or None
-            self._record(replace(review, error_type=kind, note=note, created=now()))
+            self._record(review.annotated(values["Error type"] or None, values["Note"] or None))
 
         types = [*filter(None, (mine.error_type for mine in self._mine.values())), *_ERROR_TYPES]
         fields = [
             Field("Error type", review.error_type or "", ", ".join(_ERROR_TYPES[:4]) + "…", types),
             Field("Note", review.note or ""),
         ]
-        self.app.push_screen(Form(f"Review by {review.reviewer}", fields, accept))
+        remark = "This leaves the label as it is. B in the list groups by these tags."
+        self.app.push_screen(Form(f"Tag by {review.reviewer}", fields, accept, remark))
 
     def action_trial(self) -> None:
         run, row = self._place(self.index)
@@ -224,11 +235,20 @@ class ItemScreen(BaseScreen):
         def show(trial: "Trial") -> None:
             from rmtui.tui.screens.trial import TrialScreen
 
+            if not trial.saved_text:
+                self.complain("A baseline has no recipe. Open a run of a model.")
+                return
             places = map(self._place, range(self._count))
             listed = [n for other, n in places if other.run_id == run.run_id]
             self.app.push_screen(TrialScreen(self.workspace, trial, row, listed))
 
         self.fetch(lambda _: self.workspace.trial(run), show, group="trial")
+
+    def action_explain(self) -> None:
+        from rmtui.tui.screens.explain import ExplainScreen
+
+        if self.prepared:
+            self.app.push_screen(ExplainScreen(self.workspace, self.prepared, self.view.sides))
 
     def action_edit(self) -> None:
         from rmtui.tui.screens.edit import open_editor

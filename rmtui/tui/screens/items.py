@@ -15,13 +15,15 @@ from textual.widgets import Static
 from rmtui.errors import InputError
 from rmtui.pages.styled import FAINT, one_line, plain
 from rmtui.store.browsing import Line
+from rmtui.store.database import Store
 from rmtui.store.listing import Listing
-from rmtui.store.runs import Run
-from rmtui.tui.screens.base import BACK, BaseScreen
+from rmtui.store.reviews import with_reviews
+from rmtui.tui.fetching import CancellableStore
+from rmtui.tui.screens.base import BACK, LABELS, BaseScreen
 from rmtui.tui.screens.dialogs import Field, Form
 from rmtui.tui.screens.filters import FilteredScreen
 from rmtui.tui.screens.item import ItemScreen
-from rmtui.tui.texts import REVIEW_STYLES, number, outcome
+from rmtui.tui.texts import REVIEW_STYLES, REVIEW_WORDS, number, outcome
 from rmtui.tui.widgets.grid import Column, Grid
 from rmtui.tui.widgets.item_view import ItemView, PreparedItem
 from rmtui.tui.workspace import Workspace
@@ -44,7 +46,7 @@ def _columns(listing: Listing, blind: bool, digits: int) -> list[Column]:
         Column("Prompt", 10, share=8),
         Column("Chosen", 10, share=8, needs=110),
         Column("Rejected", 10, share=8, needs=110),
-        Column("Review", 6),
+        Column("Label", 9),
     ]
 
 
@@ -61,27 +63,35 @@ def _line_cells(line: Line, listing: Listing, blind: bool) -> list[Text]:
         prompt,
         one_line(line.chosen),
         one_line(line.rejected),
-        plain(line.review or "", REVIEW_STYLES.get(line.review or "", "")),
+        plain(REVIEW_WORDS.get(line.review or "", ""), REVIEW_STYLES.get(line.review or "", "")),
     ]
+
+
+def _labelled(store: Store, listing: Listing, corrected: bool) -> Listing:
+    """The data's own labels need no look at the store, which would slow each key."""
+    runs = [run.unreviewed for run in (listing.run, listing.against) if run]
+    run, *others = with_reviews(store, runs, True) if corrected else runs
+    return replace(listing, run=run, against=next(iter(others), None))
 
 
 class ItemsScreen(FilteredScreen):
     AUTO_FOCUS = "Grid"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("o", "overview", "Overview", tooltip="The run's overview"),
+        Binding("B", "groups", "Group by", tooltip="Accuracy by a column or tag; weak slices"),
+        LABELS,
         Binding("b", "blind", "Blind", tooltip="Blind mode: hide labels and scores"),
         Binding("X", "export", "Export", tooltip="Export this list as a data set"),
         Binding("y", "copy", "Copy the list's row numbers", show=False),
         BACK,
     ]
 
-    def __init__(
-        self, workspace: Workspace, run: Run, against: Run | None = None, curation: str = ""
-    ) -> None:
-        listing = Listing(run, workspace.reviewer, against, "broken" if against else "failures")
+    def __init__(self, workspace: Workspace, listing: Listing, group: str = "") -> None:
+        listing = replace(listing, reviewer=workspace.reviewer)
         if workspace.blind:
             listing = replace(listing, outcome="all", order="row")
-        super().__init__(workspace, replace(listing, curation=curation))
+        super().__init__(workspace, listing)
+        self._group = group
         self.rows: list[int] = []
         self.lines: dict[int, Line] = {}
         self._listed: Listing | None = None
@@ -96,7 +106,8 @@ class ItemsScreen(FilteredScreen):
         self._show_title(plain("Reading…", FAINT))
 
     def path(self) -> list[str]:
-        return [self.listing.curation or self.listing.run.name, self.listing.outcome.capitalize()]
+        name = self.listing.curation or self.listing.run.name
+        return [name, self._group or self.listing.outcome.capitalize()]
 
     def _show_title(self, status: Text) -> None:
         self.top_bar.show(*self.path(), status=status)
@@ -107,9 +118,19 @@ class ItemsScreen(FilteredScreen):
         same = listing == self._listed
         kept = self.rows[self._grid.cursor] if same and self.rows else None
         near = self._grid.cursor if same else 0
-        work = partial(self.pager.open, listing=listing, row=kept, near=near, reach=screenful)
+        corrected = self.workspace.corrected
+
+        def work(store: CancellableStore) -> tuple[Listing, list[int], int, list[Line]]:
+            labelled = _labelled(store, listing, corrected)
+            return labelled, *self.pager.open(store, labelled, kept, near, screenful)
+
+        def show(found: tuple[Listing, list[int], int, list[Line]]) -> None:
+            self._listed = found[0] if same else self._listed
+            self.listing = found[0]
+            self._show(*found)
+
         self.workers.cancel_group(self, "lines")
-        self.fetch(work, lambda found: self._show(listing, *found), failed=self._refused)
+        self.fetch(work, show, failed=self._refused)
 
     def _refused(self, message: str) -> None:
         tried, self.listing = self.listing, self._listed or self.listing
@@ -215,6 +236,11 @@ class ItemsScreen(FilteredScreen):
 
         self.app.push_screen(OverviewScreen(self.workspace, self.listing.run))
 
+    def action_groups(self) -> None:
+        from rmtui.tui.screens.groups import choose_field
+
+        choose_field(self, self.listing.run)
+
     def action_copy(self) -> None:
         self.copy(", ".join(map(str, self.rows)))
 
@@ -243,7 +269,6 @@ class ItemsScreen(FilteredScreen):
             return
         field = Field("Folder", re.sub(r"[^\w.]+", "-", f"{run.name}-items"))
         root = Field("Image root", hint="for images outside the data's folder")
-        remark = (
-            "It gets pairs.jsonl, with the data set's own labels and any reviews, and the images."
-        )
+        labels = "corrected" if run.reviews.applied else "data's own"
+        remark = f"It gets pairs.jsonl, with the {labels} labels and any reviews, and the images."
         self.app.push_screen(Form(f"Export {len(rows):,} items", [field, root], accept, remark))

@@ -13,16 +13,19 @@ from rmtui.experiments.overview import run_page
 from rmtui.pages.model import Page
 from rmtui.pages.styled import FAINT, one_line, plain
 from rmtui.pages.terminal import section_lines
+from rmtui.runs.caveats import caveats
 from rmtui.store.database import Store
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run
-from rmtui.tui.screens.base import BACK, BaseScreen
+from rmtui.tui.screens.base import BACK, LABELS, BaseScreen
+from rmtui.tui.texts import labels_note
 from rmtui.tui.widgets.reader import Drawing, Reader
 from rmtui.tui.workspace import Workspace
 
 _COLUMN_WIDTH, _GAP = 88, 4
 
 
-def _in_columns(page: Page, console: Console, width: int) -> Text:
+def _in_columns(page: Page, run: Run, console: Console, width: int) -> Text:
     """As many as fit. Each section goes below the shortest."""
     count = max(1, (width + _GAP) // (_COLUMN_WIDTH + _GAP))
     each = (width - _GAP * (count - 1)) // count
@@ -34,6 +37,7 @@ def _in_columns(page: Page, console: Console, width: int) -> Text:
         min(columns, key=len).extend([heading, *body, Text()])
     lines = [
         plain(page.subject),
+        *labels_note(run),
         plain(page.finding, "bold"),
         *(plain(f"Warning: {w}", "yellow") for w in page.warnings),
         Text(),
@@ -51,6 +55,7 @@ class OverviewScreen(BaseScreen):
     AUTO_FOCUS = "Reader"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "failures", "Failures", tooltip="The run's failures"),
+        LABELS,
         Binding("y", "copy", "Copy", tooltip="Copy this page"),
         BACK,
     ]
@@ -69,7 +74,13 @@ class OverviewScreen(BaseScreen):
         console, width = self.app.console, self.app.size.width - 2  # padding and scroll bar
 
         def prepare(store: Store) -> Drawing:
-            drawing = lru_cache(1)(partial(_in_columns, run_page(store, self._run), console))
+            (run,) = with_reviews(store, [self._run], self.workspace.corrected)
+            page = run_page(store, run)
+            of_labels = set(caveats([run])) - set(caveats([run.unreviewed]))  # they name an option
+            others = [each for each in page.warnings if each not in of_labels]
+            drawing = lru_cache(1)(
+                partial(_in_columns, replace(page, warnings=others), run, console)
+            )
             drawing(width)  # here, so that no key waits while plotext loads
             return drawing
 

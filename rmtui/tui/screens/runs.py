@@ -16,12 +16,13 @@ from rmtui.pages.styled import FAINT, one_line, plain
 from rmtui.reports.standings import Standing, first_standings, worst_lines
 from rmtui.store.database import Store
 from rmtui.store.listing import Listing
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run, list_runs
 from rmtui.tui.fetching import CancellableStore
-from rmtui.tui.screens.base import BaseScreen
+from rmtui.tui.screens.base import LABELS, BaseScreen
 from rmtui.tui.screens.dialogs import pick
 from rmtui.tui.screens.new_run import run_form
-from rmtui.tui.texts import number
+from rmtui.tui.texts import interval, labels_note, number
 from rmtui.tui.widgets.grid import Cell, Column, Grid
 from rmtui.tui.widgets.reader import Reader
 from rmtui.tui.workspace import Workspace
@@ -75,7 +76,9 @@ def _subset_bars(known: Standing, width: int) -> Text:
     ]
     plot = Plot("", "", "accuracy", [Series("", points)], "bars", percent=True, reaches=[1])
     warnings = (plain(f"! {caveat}", "yellow") for caveat in known.caveats)
-    return Text("\n").join([*warnings, *(draw(plot, width) if points else ())])
+    return Text("\n").join(
+        [*labels_note(known.run), *warnings, *(draw(plot, width) if points else ())]
+    )
 
 
 def _mistake_lines(lines: list[Line], width: int) -> Text:
@@ -130,6 +133,8 @@ class RunsScreen(BaseScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("o", "overview", "Overview", tooltip="The run's overview"),
         Binding("c", "compare", "Compare", tooltip="Compare with another run"),
+        Binding("B", "groups", "Group by", tooltip="Accuracy by a column or tag; weak slices"),
+        LABELS,
         Binding("p", "policy", "Policy", tooltip="What the optimised policy wrote"),
         Binding("s", "sort", "Sort", tooltip="Sort; the same column again reverses", show=False),
         Binding("x", "stop", "Stop", tooltip="Stop the run"),
@@ -173,7 +178,9 @@ class RunsScreen(BaseScreen):
 
     def reload(self) -> None:
         def read(store: Store) -> list[Run]:
-            return list_runs(store) if store.path.exists() else []
+            if not store.path.exists():
+                return []
+            return with_reviews(store, list_runs(store), self.workspace.corrected)
 
         self.fetch(read, self._show, failed=lambda message: self._say(plain(message, "red")))
 
@@ -183,6 +190,13 @@ class RunsScreen(BaseScreen):
 
     def _show(self, runs: list[Run]) -> None:
         self.workspace.runs = runs
+        # A figure on other labels must not stand under the new heading, even for a moment.
+        labels = {run.run_id: run.corrections for run in runs}
+        self.standings = {
+            key: known
+            for key, known in self.standings.items()
+            if known.run.corrections == labels.get(key)
+        }
         self._say(None if runs else _WELCOME)
         self._list()
         if runs and self.focused is None:
@@ -284,7 +298,7 @@ class RunsScreen(BaseScreen):
             one_line(run.rules, FAINT),
             plain(f"{run.done:,}"),
             _headline(known),
-            plain(f"{100 * total.low:.1f}\u2013{total.high:.1%}", FAINT) if total else Text(),
+            interval(total) if total else Text(),
             partial(_total_bar, total) if total else Text(),
             plain(status, _STATUS_STYLES[run.status]),
             plain(f"{run.updated.replace(tzinfo=UTC).astimezone():%d %b %H:%M}", FAINT),
@@ -293,13 +307,14 @@ class RunsScreen(BaseScreen):
     def on_grid_moved(self) -> None:
         run = self.current
         known = self.standings.get(run.run_id) if run else None
-        by = "subset" if not run or run.rules == "plain" else f"group, under the {run.rules} rules"
+        rules = run.usual_rules if run else "plain"
+        by = "subset" if rules == "plain" else f"group, under the {rules} rules"
         self._subsets.border_title = one_line(
             f"{run.name}: accuracy by {by} (items)" if run else ""
         )
         self._subsets.show(partial(_subset_bars, known) if known else Text())
         tall = self.app.size.height >= _TALL and not self.workspace.blind
-        lines = len(known.subsets) + len(known.caveats) if known else 1
+        lines = len([*known.subsets, *known.caveats, *labels_note(known.run)]) if known else 1
         self._subsets.styles.height = min(lines + 3, self.size.height // 3) if tall else "1fr"
         self._mistakes.display = tall and run is not None
         if tall and run and known and run != self._mistakes_of and self.is_current:
@@ -335,7 +350,8 @@ class RunsScreen(BaseScreen):
             return run is not None and "optimisation" in run.settings
         if action == "resume":
             return run is not None and run.status in ("interrupted", "failed")
-        return run is not None or action not in ("overview", "compare", "sort", "copy", "sweep")
+        needs_run = ("overview", "compare", "groups", "sort", "copy", "sweep")
+        return run is not None or action not in needs_run
 
     def on_grid_selected(self, event: Grid.Selected) -> None:
         self.open_items(self.runs[event.index])
@@ -373,6 +389,12 @@ class RunsScreen(BaseScreen):
 
         if self.current:
             choose_rival(self, self.current)
+
+    def action_groups(self) -> None:
+        from rmtui.tui.screens.groups import choose_field
+
+        if self.current:
+            choose_field(self, self.current)
 
     def action_policy(self) -> None:
         from rmtui.tui.screens.policy import PolicyScreen

@@ -12,7 +12,7 @@ from rmtui.pages.styled import FAINT, one_line, plain
 from rmtui.scorers.verdicts import log_odds
 from rmtui.store.details import ItemDetails, Opinion, ScoredVariant
 from rmtui.store.reviews import verdict_on
-from rmtui.tui.texts import REVIEW_STYLES, number, outcome
+from rmtui.tui.texts import REVIEW_STYLES, REVIEW_WORDS, number, outcome
 
 
 def response_name(item: Item, position: int) -> Text:
@@ -160,7 +160,9 @@ def _reviews(details: ItemDetails) -> Iterator[Text]:
         yield plain("Nobody has reviewed this item.", FAINT)
     for review in details.reviews:
         verdict = verdict_on(details.item, review.positions(details.item))
-        line = one_line(review.reviewer, "bold").append(f"  {verdict}", REVIEW_STYLES[verdict])
+        line = one_line(review.reviewer, "bold")
+        if review.verdict != "tagged":
+            line.append(f"  {REVIEW_WORDS[verdict]}", REVIEW_STYLES[verdict])
         if preferred := tuple(sorted(review.positions(details.item))):
             line.append("  prefers ", FAINT).append_text(_order(details, preferred))
         line.append("  blind" if review.blind else "", FAINT)
