@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from rmtui.errors import InputError
 
-_EXAMPLE = "http://127.0.0.1:8080/v1"
+EXAMPLE = "http://127.0.0.1:8080/v1"
 
 
 def is_address(model: str) -> bool:
@@ -21,7 +21,7 @@ def loopback(address: str) -> str:
     if "@" in address or "?" in address:
         raise InputError(
             f"A server's address is stored with its runs, so it takes no key and no query: write "
-            f"it as {_EXAMPLE}, and put a key in RMTUI_API_KEY."
+            f"it as {EXAMPLE}, and put a key in RMTUI_API_KEY."
         )
     with suppress(ValueError):
         parts = urlsplit(address)
@@ -30,7 +30,7 @@ def loopback(address: str) -> str:
             host = ip_address("127.0.0.1" if parts.hostname == "localhost" else str(parts.hostname))
     if not (host and port and host.is_loopback) or "%" in str(host):
         raise InputError(
-            f"rmtui calls only a server on this machine, in plain HTTP, such as {_EXAMPLE}. "
+            f"rmtui calls only a server on this machine, in plain HTTP, such as {EXAMPLE}. "
             "Reach another machine through a tunnel: ssh -N -L 8080:127.0.0.1:8080 HOST."
         )
     return f"http://{host if host.version == 4 else f'[{host}]'}:{port}{path or '/v1'}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from rmtui import __version__
 from rmtui.items import digest
+from rmtui.kernels.address import EXAMPLE
 from rmtui.pages.model import Repeat
 from rmtui.pages.printable import join_command, without_home
 from rmtui.runs.commands import (
@@ -19,6 +20,7 @@ from rmtui.runs.commands import (
     why_not_the_files,
 )
 from rmtui.runs.stored_scorer import recipe_of, spec_of
+from rmtui.scorers.spec import ScorerSpec
 from rmtui.store.database import Store
 from rmtui.store.runs import Run, list_runs
 
@@ -32,7 +34,7 @@ def _on(command: str, runs: list[str], **options: Any) -> list[str]:
     return ["rmtui", *command.split(), *runs, *option_words(options)]
 
 
-def _members(jury: Run) -> Iterator[Run | None]:
+def members_of(jury: Run) -> Iterator[Run | None]:
     """One whose run is gone is scored on the jury's items, if the jury has its scorer."""
     record = jury.settings["jury"]
     names = [juror["run"] for juror in record["scorers"]] or record["members"]
@@ -86,7 +88,10 @@ class _Script:
             return self._jury(run, name)
         if run.is_imported:
             return self._import(run)
-        if (spec := spec_of(run)) is None:
+        if (spec := spec_of(run)) is None and recipe_of(run):
+            self.notes.append(f"A pack keeps no server's address, so give that of {run.model}.")
+            spec = ScorerSpec.from_stated({**run.settings["scorer"], "model": EXAMPLE})
+        if spec is None:
             self.notes.append(
                 f"The scores of {run.name} come from the Python function {run.model}. Give it to "
                 "rmtui.evaluate again."
@@ -125,7 +130,7 @@ class _Script:
         record, names = run.settings["jury"], []
         called = [juror["run"] for juror in record["scorers"]] or record["members"]
         self.notes.append(f"{run.name} is a jury of {', '.join(record['members'])}.")
-        for member, own in zip(_members(run), called, strict=True):
+        for member, own in zip(members_of(run), called, strict=True):
             names.append(own + "-reviewed" * self.has_reviews)
             if member is None:
                 self.notes.append(f"The store no longer has {own}, which cannot be made again.")

@@ -12,11 +12,11 @@ from rmtui.bundle import Bundle
 from rmtui.data.images import image_size
 from rmtui.errors import InputError
 from rmtui.events import Event, Progress
-from rmtui.identity import differences
 from rmtui.items import Image
 from rmtui.pages.model import Page, Section, Table
 from rmtui.pages.wording import counted, megabytes
 from rmtui.places import home
+from rmtui.reports.repeating import members_of
 from rmtui.runs.locating import UsedModel, find_bundle, models_of
 from rmtui.runs.stored_scorer import lost_model
 from rmtui.sharing.archive import MODEL_FILE
@@ -104,17 +104,9 @@ def _chosen(store: Store, names: Sequence[str]) -> list[Run]:
                 cells = {slot.run_id for slot in load_slots(connection, name)}
         found += [run for run in known if run.run_id in cells] or find_runs(store, [name])
     for jury in found:  # which grows, since a member can be a jury
-        found += [run for run in known if jury.is_jury and _is_member(run, jury)]
+        members = members_of(jury) if jury.is_jury else ()
+        found += [run for run in members if run and run.run_id != jury.run_id]
     return list({run.run_id: run for run in found}.values())
-
-
-def _is_member(run: Run, jury: Run) -> bool:
-    """A jury knows its members by the names that they had, which other runs may have by now."""
-    record = jury.settings["jury"]
-    recorded = {juror["run"]: juror["identity"] for juror in record["scorers"]}
-    if run.name in recorded and differences(recorded[run.name], run.identity):
-        return False
-    return run.created < jury.created and run.name in (recorded or record["members"])
 
 
 def _models(run: Run) -> Iterator[UsedModel]:

@@ -76,6 +76,8 @@ QUICK = {(name, "--page"): rest for name, rest in QUICK_PAGES.items()} | {
     ("curate write", "--out"): "s --unreviewed",
 }
 SLOW = {(name, "--page"): rest for name, rest in SLOW_PAGES.items()} | {
+    ("pack", "--out"): "a",
+    ("unpack", "--out"): "runs.rmtui",
     ("sql", "--out"): "SELECT(1) --format csv",
     ("sweep", "--out"): f"data.json {LONGER}",
     ("export", "--out"): "checkpoint --quant f32 --force",
@@ -115,6 +117,7 @@ def desk(rmtui, tiny_bundle, tiny_checkpoint, tmp_path, monkeypatch):
     Path("data.json").write_text(json.dumps(ROWS))
     Path("scores.json").write_text(json.dumps([row | {"scores": [0, 1]} for row in ROWS]))
     Path("link.json").symlink_to("data.json")
+    shutil.copy(Path(__file__).parents[1] / "released" / "format-1.rmtui", "runs.rmtui")
     Path("notes.md").write_text("# Mine\n")
     for name, model in (("a", "longer"), ("b", "shorter")):
         assert rmtui("run", "data.json", "--model", f"baseline:{model}", "--name", name).code == 0

@@ -11,12 +11,13 @@ import pytest
 from released_folder import copy_in
 
 import rmtui as api
+from rmtui.data.recipes.recipe import load_recipe
 from rmtui.reports.stores import open_store
 from rmtui.runs.trials import Trial
 from rmtui.store.items import load_items
 from rmtui.store.packing import NOT_PACKED, TABLES
-from rmtui.store.reviews import Review, load_preferences, save_reviews
-from rmtui.store.runs import find_run, list_runs
+from rmtui.store.reviews import Review, save_reviews, with_reviews
+from rmtui.store.runs import find_run, list_runs, update_run
 
 LOGIN = "zq7login"
 LONGER = ("--model", "baseline:longer")
@@ -178,8 +179,7 @@ def test_only_images_are_copied_and_no_path_is(rmtui, sql, store, write_rows, tm
     assert holders(pack, "private key", "unselected", LOGIN, tmp_path) == []
     # A missing image is known by its path, so its item has another hash now.
     run = find_run(there := arrive(pack), "someone-run")
-    with there.read() as connection:
-        assert load_preferences(connection, run.dataset) == {2: [frozenset([1])]}
+    assert dict(with_reviews(there, [run], True)[0].corrections).keys() == {2}
     assert len({row["item"] for row in sql("FROM items")}) == 4
 
 
@@ -208,6 +208,21 @@ def test_without_its_model(rmtui, write_rows, tiny_bundle, tmp_path, arrive, hom
     command[command.index("--model") + 1] = tiny_bundle
     assert "2 already done" in rmtui(*command).err
     assert rmtui("probe", "r", "--only", "verbosity").code == 0
+
+
+def test_a_servers_address_stays_behind(rmtui, store, write_rows, tmp_path, arrive):
+    rmtui("run", write_rows(pairs(2)), *LONGER, "--name", "r")
+    run, recipe = find_run(store, "r"), load_recipe("judge").stated()
+    scorer = {"model": "http://127.0.0.1:4321/v1", "served_model": "/srv/m/7b", "recipe": recipe}
+    with store.write() as connection:
+        update_run(connection, run, run.settings | {"scorer": scorer})
+    assert rmtui("pack", "r", "--out", pack := tmp_path / "pack", "--with-model").code == 0
+    assert holders(pack, ":4321", "/srv/") == []
+    arrive(pack)
+    assert (
+        "--model http://127.0.0.1:8080" in rmtui("report", "r", "--json").json["repeat"]["command"]
+    )
+    assert rmtui("resume", "r").code == 2
 
 
 def test_the_pack_knows_every_table_and_every_column_of_text(store):
