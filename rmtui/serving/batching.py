@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -33,14 +33,19 @@ class Job:
         self.group = self.items[0].cluster
 
 
-def next_batch(waiting: Sequence[Job]) -> list[Job]:
-    """The oldest jobs, each with all later ones on its prompt or image."""
+def next_batch(waiting: Sequence[Job], last: Sequence[str] = ()) -> list[Job]:
+    """The oldest jobs, each with all later ones on its prompt or image.
+
+    `last` has the group of each job in the batch before.
+    """
     groups: defaultdict[str, list[Job]] = defaultdict(list)
     for job in waiting:
         groups[job.group].append(job)
     *older, newest = groups.values()
     # With fewer rollouts than an older prompt, the rest of the newest one's are on their way.
-    if len(newest) < max(map(len, older), default=0) and not newest[0].has_waited:
+    sizes = Counter(last) + Counter(job.group for job in waiting)
+    usual = max((sizes[group[0].group] for group in older), default=0)
+    if sizes[newest[0].group] < usual and not newest[0].has_waited:
         newest[0].has_waited = True
     else:
         older.append(newest)
@@ -72,6 +77,7 @@ class Batcher:
             self._waiting.pop(job, None)
 
     async def run(self) -> None:
+        last: list[str] = []
         while True:
             while not self._waiting:
                 await self._arrives(None)
@@ -79,9 +85,9 @@ class Batcher:
             while (seconds := self._patience()) >= 0.001 and await self._arrives(seconds):
                 pass
             if self._waiting:
-                for job in (batch := next_batch(list(self._waiting))):
+                for job in (batch := next_batch(list(self._waiting), last)):
                     del self._waiting[job]
-                began = time.monotonic()
+                began, last = time.monotonic(), [job.group for job in batch]
                 await self._answer(batch)
                 self._ended, self._clients = time.monotonic(), len(batch) + len(self._waiting)
                 self._spare = _IDLE_SHARE * (self._ended - began)

@@ -32,7 +32,7 @@ def test_a_new_command_file_lists_itself(rmtui, tmp_path, monkeypatch):
     monkeypatch.setattr(command_files, "__path__", [*command_files.__path__, str(tmp_path)])
     section = rmtui("--help").out.partition("Put it to use:")[2].partition("\n\n")[0]
     del sys.modules["rmtui.cli.commands.added"]
-    assert re.findall(r"^  (\w+)", section, re.MULTILINE) == ["score", "winrate", "added"]
+    assert re.findall(r"^  (\w+)", section, re.MULTILINE) == ["score", "winrate", "serve", "added"]
 
 
 @pytest.mark.parametrize("columns", ["60", "200"])

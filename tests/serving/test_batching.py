@@ -37,6 +37,8 @@ async def test_a_group_that_has_only_begun_waits_for_one_batch():
     assert prompts_of(next_batch(waiting)) == "aaabbb"
     assert prompts_of(next_batch(waiting)) == "aaabbbc"
     assert prompts_of(next_batch(jobs("abc"))) == "abc"
+    waiting = jobs("abbb")  # the end of one group of four, and the beginning of the next
+    assert prompts_of(next_batch(waiting, [waiting[0].group] * 3)) == "a"
 
 
 @pytest.mark.parametrize("fault", [EngineError, InputError])
