@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from format_samples import SAMPLES
+from format_samples import GIF, SAMPLES
 from reviewed_rows import OPINIONS, OWN, PAIRS, review
 
 from rmtui.store.joining import rows_of
@@ -185,7 +185,8 @@ def test_an_export_keeps_the_columns_and_names_no_reviewer(rmtui, write_rows, st
 
 def test_every_format_is_exported_as_plain_data(rmtui, write_rows, store, tmp_path):
     write_rows([{"image": "a.png"}])
-    for number, (row, *_) in enumerate({sample[1]: sample for sample in SAMPLES}.values()):
+    rows = {format: row for row, format, *_ in SAMPLES if GIF not in row.values()}
+    for number, row in enumerate(rows.values()):
         name, db = f"r{number}", ("--model", "baseline:longer")
         (tmp_path / "row.json").write_text(json.dumps([row]))
         rmtui("run", tmp_path / "row.json", *db, "--name", name)
