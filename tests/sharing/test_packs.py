@@ -84,6 +84,8 @@ async def test_a_run_on_photos_works_elsewhere(
     data = write_rows(rows, f"{LOGIN}/pairs.jsonl")
     first = rmtui("run", data, "--model", model, "--image-size", 64, "--name", "r", "--json").json
     probed = rmtui("probe", "r", "--only", "image", "--json").json
+    explained = rmtui("explain", "r", "--row", 0, "--json").json
+    regions = sql("FROM region_effects")
     review(store, "r", 1)
     rater = api.ScorerSpec(str(model), kind="rating", image_size=64)
     with pytest.raises(KeyboardInterrupt):
@@ -100,8 +102,11 @@ async def test_a_run_on_photos_works_elsewhere(
     there = arrive(pack)
 
     assert {run.name for run in list_runs(there)} == {"r", "half"}
-    report = rmtui("report", "r", "--reviews", "--json").json
-    assert (report["groups"], report["reviews"]) == (first["groups"], reviewed["reviews"])
+    report = rmtui("report", "r", "--json").json
+    assert report["groups"] == first["groups"] != reviewed["groups"]
+    assert rmtui("report", "r", "--reviews", "--json").json["groups"] == reviewed["groups"]
+    assert sql("FROM region_effects") == regions != []
+    assert rmtui("explain", "r", "--row", 0, "--json").json["responses"] == explained["responses"]
     assert rmtui("probe", "r", "--only", "image", "--json").json == probed
     assert "verbosity" in rmtui("probe", "r", "--only", "verbosity", "--json").json["probes"]
     assert rmtui("resume", "half", "--json").json["counts"]["failed"] == 0
@@ -129,7 +134,8 @@ def test_every_kind_of_run_and_finding_arrives(rmtui, sql, tmp_path, arrive):
         names = sql(
             "SELECT view_name FROM duckdb_views() WHERE schema_name = 'main' AND NOT internal"
         )
-        places = "data_path settings messages reviewer change detail candidate reference".split()
+        places = ["data_path", "settings", "messages", "change", "detail", "candidate", "reference"]
+        places += ["reviewer"]
         with duckdb.connect(open_store().path, read_only=True) as connection:
             query = f"SELECT COLUMNS(lambda c: c NOT IN {places}) FROM {{view_name}} ORDER BY ALL"
             return {
@@ -216,7 +222,7 @@ def test_a_servers_address_stays_behind(rmtui, store, write_rows, tmp_path, arri
     scorer = {"model": "http://127.0.0.1:4321/v1", "served_model": "/srv/m/7b", "recipe": recipe}
     with store.write() as connection:
         update_run(connection, run, run.settings | {"scorer": scorer})
-    assert rmtui("pack", "r", "--out", pack := tmp_path / "pack", "--with-model").code == 0
+    rmtui("pack", "r", "--out", pack := tmp_path / "pack", "--with-model")
     assert holders(pack, ":4321", "/srv/") == []
     arrive(pack)
     assert (

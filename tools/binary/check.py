@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -10,17 +11,20 @@ import sysconfig
 import time
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import pytest
-from walkthrough import COMMANDS, RUNS, interface, lay_out, unshared
+from llama_server import LlamaServer
+from served import Served
+from walkthrough import COMMANDS, RUN, RUNS, interface, lay_out, unshared
 
 ROOT = Path(__file__).parents[2]
 DIST = ROOT / "dist"
 
 
-def cut_off(empty, *files):
+def cut_off(empty, *files, loopback=False):
     """No network, empty folders over this Python, its packages and the source, and no `files`."""
-    if not (words := unshared("--net", "--mount")):
+    if not (words := unshared("--mount", *([] if loopback else ["--net"]))):
         pytest.skip("this needs Linux, with user namespaces")
     hidden = [(empty, path) for path in (sysconfig.get_path("stdlib"), sys.prefix, ROOT)]
     hidden += [(os.devnull, path) for path in files]
@@ -103,6 +107,57 @@ def test_the_binary_stands_alone(form, tmp_path):
             time.sleep(1)  # keys that come at once would outrun the change of focus
         terminal.sees("is done")
     assert list(unpacked.iterdir()) == []
+
+
+def test_the_binary_hands_over(tmp_path):
+    """What is imported late: packs, explanations, figures, sweep files and both ends of HTTP."""
+    shutil.copytree(DIST / "rmtui-folder", tmp_path / "program", symlinks=True)
+    (work := tmp_path / "work").mkdir()
+    (empty := tmp_path / "empty").mkdir()
+    lay_out(work)
+    environment = {"PATH": empty, "HOME": tmp_path, "RMTUI_HOME": work / "home"}
+    place = {"cwd": work, "env": environment | {"RMTUI_THREADS": "1"}}
+
+    def command(*arguments, loopback=False):
+        return [*cut_off(empty, loopback=loopback), tmp_path / "program" / "rmtui", *arguments]
+
+    def rmtui(*arguments, **options):
+        done = subprocess.run(command(*arguments, **options), **place, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode()
+
+    for words in COMMANDS[1:3]:
+        rmtui(*words)
+    rmtui(*RUN, "r", "--model", "head", "--image-size", "64")
+    (row,) = json.loads(rmtui("sql", "SELECT min(row) AS n FROM scores", "--format", "json"))
+    assert json.loads(rmtui("explain", "r", "--row", str(row["n"]), "--json"))["responses"]
+    models = "".join(f'[[model]]\nmodel = "baseline:{name}"\n' for name in ("longer", "shorter"))
+    (work / "sweep.toml").write_text(f'name = "s"\n[[data]]\ndata = "suite"\n{models}')
+    for ending, start in {"svg": b"<?xml", "pdf": b"%PDF", "png": b"\x89PNG"}.items():
+        rmtui("sweep", "sweep.toml", "--page", f"figure.{ending}")
+        assert (work / f"figure.{ending}").read_bytes().startswith(start)
+
+    rmtui("pack", "r", "s", "--out", tmp_path / "runs.rmtui", "--with-model")
+    query = ("sql", "SELECT score FROM scores WHERE run = 'r' ORDER BY row, position")
+    scores = rmtui(*query)
+    shutil.rmtree(work)
+    place["cwd"], place["env"]["RMTUI_HOME"] = tmp_path, tmp_path / "received"
+    rmtui("unpack", "runs.rmtui", "--out", "received")
+    rmtui("probe", "r", "--only", "image-blank")
+    repeat = json.loads(rmtui("report", "r", "--json"))["repeat"]["command"]
+    rmtui(*shlex.split(repeat)[1:], "--db", "again.duckdb")
+    assert rmtui(*query, "--db", "again.duckdb") == scores
+
+    (model,) = tmp_path.glob("received/models/*")
+    serve = command("serve", "--model", model, "--port", "0", loopback=True)
+    with TemporaryFile("a+b") as log, subprocess.Popen(serve, **place, stderr=log) as process:
+        try:
+            assert len(Served(process, log).scores({"prompt": "p", "responses": ["a", "b"]})) == 2
+        finally:
+            process.terminate()
+    with LlamaServer(model) as server:
+        data = f"{tmp_path}/received/results.duckdb:r"
+        rmtui("run", data, "--model", server.url, "--no-images", loopback=True)
 
 
 def test_every_command_is_found():
