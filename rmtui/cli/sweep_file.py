@@ -76,7 +76,9 @@ def _arguments(key: str, value: Any, option: click.Option, folder: Path) -> list
             f"{n}={','.join(map(str, v)) if isinstance(v, list) else v}" for n, v in value.items()
         ]
     values = value if isinstance(value, list) and option.multiple else [value]
-    if not values or any(type(v) not in (str, int, float) or not str(v).strip() for v in values):
+    if not values or not all(str(each).strip() for each in values):
+        raise ValueError(f"`{key}` is empty, so fill it in or take it out")
+    if any(type(each) not in (str, int, float) for each in values):
         raise ValueError(f"`{key}` takes a number or quoted text{', or a list' * option.multiple}")
     return [f"--{key}={_placed(key, str(each), folder)}" for each in values]
 
@@ -121,7 +123,9 @@ def _entry(options: Options) -> Entry:
         options.pop("name", None),
         options.pop("recipe", ()),
     )
-    export = {key: options.pop(key) for key in ("quant", "chat_template") if key in options}
+    export: Options = {
+        key: options.pop(key) for key in ("quant", "chat_template") if key in options
+    }
     return Entry(model, name, recipes, options, export)
 
 

@@ -89,9 +89,10 @@ def _looks(series: Sequence[Series]) -> list[dict[str, Any]]:
     for place, one in enumerate(series):
         n = sum(other.guide == one.guide for other in series[:place])
         colour, marker = _COLOURS[n % len(_COLOURS)], _MARKERS[n % len(_MARKERS)]
-        look = {"color": colour, "marker": marker, "linestyle": _DASHES[n % len(_DASHES)]}
+        dash = _DASHES[n % len(_DASHES)]
+        look: dict[str, Any] = {"color": colour, "marker": marker, "linestyle": dash}
         if one.guide:
-            marker, dash = _GUIDE_MARKERS[n % len(_GUIDE_MARKERS)], _DASHES[1 + n % 3]
+            marker, dash = _GUIDE_MARKERS[n % len(_GUIDE_MARKERS)], _DASHES[1 + (n + n // 6) % 3]
             look = {"color": "0.4", "marker": marker, "linestyle": dash, "linewidth": 0.7}
         looks.append(look | {"markerfacecolor": "white" if n % 2 else colour})
     return looks
@@ -186,7 +187,7 @@ class _Lines(_Drawing):
 def _dots(panel: Axes, points: Sequence[Point], ys: Sequence[float], look: dict[str, Any]) -> None:
     places, lows, highs = _ends(points)
     panel.hlines([ys[place] for place in places], lows, highs, look["color"], linewidth=0.8)
-    panel.plot([point.y for point in points], ys, **look | {"linestyle": "none"}, clip_on=False)
+    panel.plot([point.y for point in points], ys, **look, clip_on=False)
 
 
 def _rows(panel: Axes, plot: Plot, heights: Sequence[float], ticks: int) -> list[float]:
@@ -219,16 +220,17 @@ class _Dots(_Drawing):
         least = _APART * len(self._own)
         self._heights = [0.05 + max(_LINE * _lines_of([name]), least) for name in self._names]
         self.height = 0.45 + max(sum(self._heights), 0.3)
-        for series, look in zip(plot.series, _looks(plot.series), strict=True):
+        self._looks = _looks(plot.series)
+        for series, look in zip(plot.series, self._looks, strict=True):
+            look.update(linestyle="none", zorder=4 - series.guide)
             if len(plot.series) > 1:
-                self.key.append((Line2D([], [], **look | {"linestyle": "none"}), series.name))
+                self.key.append((Line2D([], [], **look), series.name))
 
     def draw(self, sheet: SubFigure) -> None:
         plot, panel, own = self.plot, sheet.subplots(), self._own
         row = dict(zip(axes.categories(plot), _rows(panel, plot, self._heights, 5), strict=True))
-        for n, (series, look) in enumerate(zip(plot.series, _looks(plot.series), strict=True)):
+        for n, (series, look) in enumerate(zip(plot.series, self._looks, strict=True)):
             offset = 0 if series.guide else _APART * (own.index(n) - (len(own) - 1) / 2)
-            look["zorder"] = 4 - series.guide
             _dots(panel, series.points, [row[p.x] + offset for p in series.points], look)
         panel.set_yticks(list(row.values()), self._names)
         panel.set_xlabel(_folded(_value_label(plot), 30))
@@ -263,7 +265,8 @@ class _Panels(_Drawing):
         self.height += line * (titles + len(self._numbered) + bool(self._numbered))
 
     def draw(self, sheet: SubFigure) -> None:
-        plot, look = self.plot, {"color": _COLOURS[0], "marker": "o", "markersize": 2.4}
+        plot = self.plot
+        look = {"color": _COLOURS[0], "marker": "o", "markersize": 2.4, "linestyle": "none"}
         grid = sheet.add_gridspec(self._down, self._across)
         for place, (x, title) in enumerate(zip(axes.categories(plot), self._titles, strict=True)):
             panel = sheet.add_subplot(grid[divmod(place, self._across)])

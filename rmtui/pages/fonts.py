@@ -15,7 +15,8 @@ def _lacking(family: str, signs: set[str]) -> set[str]:
     except (OSError, RuntimeError):  # damaged, or made of bitmaps
         return signs
     # Only outlines in this table can be embedded as TrueType, and only such fonts state this.
-    is_true_type = (font.get_sfnt_table("maxp") or {}).get("maxPoints", 0) > 0
+    profile = font.get_sfnt_table("maxp")
+    is_true_type = profile is not None and profile["maxPoints"] > 0
     return {sign for sign in signs if not (is_true_type and font.get_char_index(ord(sign)))}
 
 

@@ -134,7 +134,7 @@ def _inside(model: str, deleted: Mapping[Path, int | None]) -> Iterator[tuple[Pa
         inside = [*gone, *(inside or filter(_is_model, [path]))]
         steps = {inner: deleted.get(inner) if inner in gone else _step(inner) for inner in inside}
         inside.sort(key=lambda inner: (inner == path, steps[inner] is None, steps[inner]))
-    yield from [(inner, path) for inner in inside] or [(path, None)]
+    yield from ((inner, path if inside else None) for inner in inside or [path])
 
 
 def _usual_name(path: Path, folder: Path | None, name: str | None = None) -> str:
@@ -223,7 +223,14 @@ def _by_label(by_path: Mapping[PurePath, Named]) -> dict[str, Named]:
 
 
 def named_data(datasets: Sequence[Dataset]) -> dict[str, Dataset]:
-    return _by_label({PurePath(d.path or f"{n}/{d.name}"): d for n, d in enumerate(datasets, 1)})
+    """Each once. One file that is read in two ways is two."""
+    found: dict[PurePath, Dataset] = {}
+    for number, each in enumerate(datasets, 1):
+        numbered = PurePath(f"{number}/{each.name}")
+        first = found.setdefault(PurePath(each.path or numbered), each)
+        if (first.name, first.hash, first.rules) != (each.name, each.hash, each.rules):
+            found[numbered] = each
+    return _by_label(found)
 
 
 def named_recipes(given: Sequence[str | Recipe]) -> dict[str, Recipe]:

@@ -250,8 +250,8 @@ def _scores(cell: Cell) -> Scores:
 
 def _way(cells: Iterable[Cell]) -> str:
     """The recipe that was named, or else the kind of scoring."""
-    ways = (c.slot.recipe or (c.run and c.run.kind != "baseline" and c.run.kind) for c in cells)
-    return next(filter(None, ways), "-")
+    ways = (cell.slot.recipe or (cell.run.kind if cell.run else None) for cell in cells)
+    return next((way for way in ways if way and way != "baseline"), "-")
 
 
 def _every_cell(sweep: Sweep) -> Section:

@@ -153,12 +153,12 @@ def test_the_command_line_takes_the_three_kinds(rmtui, models, write_rows, sql, 
 
 
 def test_a_model_can_stand_twice_and_each_data_set_has_its_own_options(rmtui, write_rows, tmp_path):
-    write_rows([{"q": "Q", "good": "long", "bad": "s"}], "odd.jsonl")
-    write_rows(ROWS)
+    write_rows([{"prompt": "Q", "good": "long", "bad": "s"}])
     text = """
         model = [{model = "baseline:longer", name = "A"}, "baseline:longer"]
-        data = ["rows.jsonl", {data = "odd.jsonl", column = {prompt="q", chosen="bad", rejected="good"}}]
-    """  # noqa: E501
+        column = {chosen = "good", rejected = "bad"}
+        data = ["rows.jsonl", {data = "rows.jsonl", column = {chosen = "bad", rejected = "good"}}]
+    """
     (file := tmp_path / "s.toml").write_text(text.replace("\n", "\r\n"), "utf-8-sig")
     cells = rmtui("sweep", file, "--json").json["cells"]
     assert [(cell["model"], cell["headline"]) for cell in cells] == [
