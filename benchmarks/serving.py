@@ -137,6 +137,9 @@ def latency(server: Server, *_: object) -> None:
         outside.append(1000 * (seconds - (server.work("engine_seconds") - engine)))
     deciles = statistics.quantiles(outside, n=10)
     print(f"outside the engine: median {deciles[4]:.1f} ms, 90% under {deciles[8]:.1f} ms")
+    again = rollouts(300, 1, (20, 10), seed=1)
+    cpu = timed(lambda: [server.ask("/score", row) for row in again])[2] * 1000 / len(again)
+    print(f"CPU time for a request in client, server and worker, with the engine: {cpu:.1f} ms")
 
 
 def with_image(row: Row) -> Row:
