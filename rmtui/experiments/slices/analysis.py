@@ -15,8 +15,8 @@ from rmtui.analysis.intervals import Estimate, numbered, proportion
 
 Array = NDArray[Any]
 
-FALSE_FINDINGS = 0.015
-"""The chance that any slice is confirmed where there is none."""
+FALSE_FINDINGS = 0.02
+"""The most that the chance may be of confirming any slice where there is none."""
 FEWEST = 5
 """Clusters in each half, both inside a slice and outside it."""
 _TESTED = 10
@@ -85,10 +85,14 @@ class _Items:
         squares = (squares + share**2 * (sizes @ sizes)) / np.maximum(n * share * (1 - share), 1e-9)
         return np.minimum(inside, outside) >= FEWEST, np.maximum(1, 1 + likeness * (squares - 1))
 
-    def weakness(self, slices: csr_array, among: Array, inflation: Array) -> Array:
-        """How far each lies below the rest, in standard errors: the root of the G-test."""
+    def weakness(
+        self, slices: csr_array, among: Array, inflation: Array, spared: float = 0
+    ) -> Array:
+        """How far each lies below the rest, in standard errors: the root of the G-test. `spared`
+        errors are moved to the rest."""
         n, total = among.sum(), self.errors[among].sum()
         size, errors = slices @ among.astype(float), slices @ (self.errors * among)
+        errors = np.maximum(errors - spared, 0)
 
         def fit(errors: Any, size: Any) -> Any:
             right = np.maximum(size - errors, 0)
@@ -111,7 +115,9 @@ class _Items:
         means = np.where(inside, errors[inside > 0].mean(), errors[inside == 0].mean())
         terms = (inside - inside.mean()) * (errors - means)
         observed = np.sum(np.bincount(self.cluster[among], terms) ** 2) / max(terms @ terms, 1e-9)
-        return float(self.weakness(one, among, np.maximum(inflation, observed))[0])
+        inflation = np.maximum(inflation, observed)
+        # Yates's correction, without which a handful of errors would pass too easily.
+        return float(self.weakness(one, among, inflation, inflation[0] / 2)[0])
 
 
 def _overlap(slices: csr_array, number: int) -> Array:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from itertools import chain
 
 import numpy as np
@@ -34,6 +34,7 @@ _FORMATS = {
     "a question mark": re.compile(r"\?"),
 }
 _EMOJI = re.compile("[\u2600-\u27bf\U0001f300-\U0001faff]")
+_UNFINISHED = "no closing punctuation"
 _OF_RESULTS = re.compile(
     "correct|right|wrong|error|mistake|pass|fail|success|agree|match|verdict|predict|result|"
     "outcome|chosen|rejected|"
@@ -130,27 +131,31 @@ def words_of(text: str) -> set[str]:
     return words
 
 
-def _traits(texts: Sequence[str]) -> set[str]:
-    """Words, and kinds of formatting, whose names have a space."""
-    text = "\n".join(["", *texts])
-    traits = words_of(text)
-    traits.update(name for name, pattern in _FORMATS.items() if pattern.search(text))
-    if not text.isascii() and _EMOJI.search(text):
-        traits.add("an emoji")
-    if any(each[-1:].isalnum() for each in texts):
-        traits.add("no closing punctuation")
-    return traits
-
-
 class Texts:
-    """Gathers the items' words and formatting, one item after another."""
+    """Gathers the items' traits, or `only` some: words, and kinds of formatting, whose names have
+    a space."""
 
-    def __init__(self) -> None:
+    def __init__(self, only: Set[str] | None = None) -> None:
+        self._only = only
+        self._formats = {n: p for n, p in _FORMATS.items() if only is None or n in only}
         self._places: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        self.traits: dict[str, str] = {}
+        """By the description of a candidate."""
+
+    def _traits_of(self, texts: Sequence[str]) -> set[str]:
+        text = "\n".join(["", *texts])
+        may_have = self._only is None or any(map(text.lower().__contains__, self._only))
+        traits = words_of(text) if may_have else set()
+        traits.update(name for name, pattern in self._formats.items() if pattern.search(text))
+        if not text.isascii() and _EMOJI.search(text):
+            traits.add("an emoji")
+        if any(each[-1:].isalnum() for each in texts):
+            traits.add(_UNFINISHED)
+        return traits if self._only is None else traits.intersection(self._only)
 
     def add(self, place: int, prompt: str, chosen: Sequence[str], rejected: Sequence[str]) -> None:
-        good, bad = _traits(chosen), _traits(rejected)
-        found = {"the prompt has": _traits([prompt])}
+        good, bad = self._traits_of(chosen), self._traits_of(rejected)
+        found = {"the prompt has": self._traits_of([prompt])}
         if chosen and rejected:
             found["only the chosen response has"] = good - bad
             found["only the rejected response has"] = bad - good
@@ -163,15 +168,15 @@ class Texts:
                 places[trait].append(place)
 
     def candidates(self) -> list[Candidate]:
-        found = [
-            Candidate("formatting", f"{where} {trait}", np.array(places))
-            if " " in trait
-            else Candidate("word", f'{where} "{trait}"', np.array(places))
-            for where, traits in self._places.items()
-            for trait, places in traits.items()
-            if len(places) >= 2 * FEWEST
-        ]
-        return sorted(found, key=lambda each: each[:2])
+        found = []
+        for where, traits in self._places.items():
+            for trait, places in traits.items():
+                if len(places) >= 2 * FEWEST:
+                    kind, name = ("formatting", trait) if " " in trait else ("word", f'"{trait}"')
+                    self.traits[f"{where} {name}"] = trait
+                    found.append(Candidate(kind, f"{where} {name}", np.array(places)))
+        # A last word also leaves a text unfinished, and the word says more.
+        return sorted(found, key=lambda c: (c.description.endswith(_UNFINISHED), *c[:2]))
 
 
 def of_encodings(kind: str, vectors: Array, members: Sequence[Array]) -> Iterator[Candidate]:

@@ -21,6 +21,9 @@ from rmtui.scorers.causal import CausalPlan, CausalScorer
 from rmtui.scorers.planned import ItemPlan
 from rmtui.scorers.two_tower import TwoTowerScorer
 
+_READ = 24
+"""Tokens of a text, at most. Each one that is read takes a sequence of the batch."""
+
 
 def _result(item: Item, vectors: Sequence[Floats] | Floats) -> Result:
     """The mean of their directions, since some tokens' vectors are far longer than the others."""
@@ -36,7 +39,8 @@ class CausalEncoder(CausalScorer):
         request = Request(units)
         if not item.images:
             start = common_length([units, self.render([Message("user", ("\u2042",))]).units])
-            states = range(min(start, len(units) - 1), len(units))
+            step = (len(units) - start) // _READ + 1
+            states = range(min(start, len(units) - 1), len(units), step)
             request = Request(units, hidden=True, states=tuple(states))
         return ItemPlan(item.row, [request], lambda o: _result(item, list(o[0].states.values())))
 

@@ -1,28 +1,26 @@
-"""A run's weak slices: gathering the candidates, and what is shown of those that hold."""
+"""A run's weak slices, and what is shown of them."""
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from rmtui.analysis.fields import placed
 from rmtui.analysis.intervals import Estimate
 from rmtui.errors import InputError
-from rmtui.events import Event, Progress
+from rmtui.events import Event
 from rmtui.experiments.slices import ENCODED
-from rmtui.experiments.slices import candidates as make
 from rmtui.experiments.slices.analysis import FEWEST, Array, Candidate, Finding, search
+from rmtui.experiments.slices.candidates import telling_words
 from rmtui.experiments.slices.encodings import clusters
+from rmtui.experiments.slices.gathering import Texts, of_columns, of_lengths, of_texts
 from rmtui.items import Scored
 from rmtui.pages.model import Example, Page, Passage, Section, Table
 from rmtui.pages.wording import counted, p_value, share
-from rmtui.reports.grouping import data_columns, shortened
+from rmtui.reports.grouping import shortened
 from rmtui.reports.headlines import own_marks
 from rmtui.reports.marks import interval
-from rmtui.reports.warnings import listed
 from rmtui.runs.caveats import caveats
 from rmtui.store.database import Store
 from rmtui.store.items import load_preview
@@ -30,12 +28,11 @@ from rmtui.store.loading import StoredRun, collector_paused
 from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run, find_run
 
-_STEP, _DESCRIBED, _WORST = 5000, 1000, 5
+_DESCRIBED, _WORST = 1000, 5
 _METHOD = (
     "Each was found on one half of the items and confirmed on the other. A slice's accuracy is "
-    "on all its items, and `held out` on that other half, which choosing it could not bias."
+    "on all its items, and `held out` on that other half."
 )
-Texts = Sequence[tuple[str, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -136,61 +133,12 @@ class SlicesReport:
             typical = [Example("Typical of it", [], [shown for _, shown in each.typical])]
             yield Section(title, words, examples=typical if each.typical else [])
         if self.notes:
-            yield Section("Not searched", self.notes)
+            yield Section("Limits of the search", self.notes)
 
     def page(self) -> Page:
         run = self.run
         subject = f"{run.model}; {run.data}; {self.rules} rules"
         return Page(run.name, subject, list(self._sections()), caveats([run]), finding=self.finding)
-
-
-def _of_columns(stored: StoredRun, rows: Sequence[Scored], notes: list[str]) -> list[Candidate]:
-    numbers = np.array([row.row for row in rows])
-    # A column that records results does so under the data's own labels.
-    if stored.run.corrections:
-        own = {row.row: row for row in StoredRun(stored.connection, stored.run.unreviewed).rows}
-        rows = [own[row.row] for row in rows]
-    sides = [
-        (max(row.scores[: row.n_chosen]), max(row.scores[row.n_chosen :]))
-        if row.scores and row.has_preference
-        else (np.nan, np.nan)
-        for row in rows
-    ]
-    chosen, rejected = np.array(sides).T
-    found = list(make.of_column("subset", list(enumerate(r.subset for r in rows)), len(rows)))
-    results = []
-    for name, values in data_columns(stored).items():
-        if len(column := placed(values, numbers) if len(values) >= 2 * FEWEST else []) == 0:
-            continue
-        if make.restates(name, column, chosen - rejected, [chosen, rejected]):
-            results.append(shortened(name))
-        else:
-            found += make.of_column(name, column, len(rows))
-    if results:
-        notes.append(
-            f"Columns that match the run's scores or mistakes so closely that they seem to record "
-            f"them: {listed(results)}. If one is a cause instead, see `rmtui report --by`."
-        )
-    return found
-
-
-def _of_texts(rows: Sequence[Scored], texts: Texts) -> Generator[Event, None, list[Candidate]]:
-    def mean(lengths: Sequence[int]) -> float:
-        return fmean(lengths) if lengths else np.nan
-
-    gathered, lengths = make.Texts(), []
-    for place, (row, (prompt, responses)) in enumerate(zip(rows, texts, strict=True)):
-        if len(rows) > _STEP and (not place % _STEP or place + 1 == len(rows)):
-            yield Progress("Reading the texts", place + 1, len(rows))
-        k = row.n_chosen
-        gathered.add(place, prompt, responses[:k], responses[k:])
-        lengths.append((len(prompt), mean(row.lengths[:k]), mean(row.lengths[k:])))
-    counts = [(place, len(row.lengths)) for place, row in enumerate(rows)]
-    return [
-        *make.of_column("the number of responses", counts, len(rows)),
-        *make.of_lengths(*np.array(lengths).T),
-        *gathered.candidates(),
-    ]
 
 
 def _named(cluster: Candidate, rows: Sequence[Scored], texts: Texts) -> str:
@@ -203,14 +151,14 @@ def _named(cluster: Candidate, rows: Sequence[Scored], texts: Texts) -> str:
         ]
 
     rest = np.setdiff1d(np.arange(len(rows)), cluster.places)
-    words = make.telling_words(sample(cluster.places), sample(rest))
+    words = telling_words(sample(cluster.places), sample(rest))
     like = f"the {cluster.kind[:-1]} is like that of row {rows[cluster.typical[0]].row}"
     return f"{like} ({', '.join(words)})" if words else like
 
 
 def _typical(stored: StoredRun, kind: str, rows: list[int]) -> Iterator[tuple[int, Passage]]:
     prompts = stored.prompts(300) if kind == "prompts" else {}
-    for item in stored.items(rows):
+    for item in sorted(stored.items(rows), key=lambda item: rows.index(item.row)):
         if kind == "prompts":
             yield item.row, Passage(f"Row {item.row}", [prompts[item.row]])
         else:
@@ -256,9 +204,10 @@ def slices_report(
             )
         rows = list(map({row.row: row for row in stored.rows}.__getitem__, numbers))
         texts = list(map(stored.texts().__getitem__, numbers))
-        candidates = _of_columns(stored, rows, notes)
+        candidates = of_columns(stored, rows, notes)
     if run.has_texts:
-        candidates += yield from _of_texts(rows, texts)
+        candidates += of_lengths(rows, texts)
+        candidates += yield from of_texts(rows, texts, credits, notes)
     else:
         notes.append("The run lacks the texts, so lengths, formatting and words were not searched.")
     similar, more = yield from clusters(store, run, numbers, [text[0] for text in texts], limit)
