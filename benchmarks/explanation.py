@@ -3,8 +3,8 @@
 BUNDLE is SmolVLM-256M, which runs at 512 pixels. SUGARCREPE is a file of its pairs. The parts are:
 
 words     In a false caption, is the word that lowers the score most one that the true caption
-          lacks? And does leaving out the top two words together move the score further than
-          leaving out two at random? Every second photo is kept apart, for `--tuning`.
+          lacks? And does leaving out the top word, or the top two, move the score further than
+          as many at random? Every second photo is kept apart, for `--tuning`.
 drawings  Of three small shapes in a 4x4 grid, is the strongest region the one that is asked about?
 suite     The same on the colour questions of `rmtui data make`, whose shapes cover several regions.
 time      Explaining two responses of 100 words with a photo, against scoring them cold.
@@ -29,7 +29,7 @@ from rmtui.data.suite.folder import plan_suite
 from rmtui.data.suite.layout import Spot, pick_things, place
 from rmtui.data.suite.scene import COLOURS, SIDE, Figure, Scene
 from rmtui.experiments.explanation.search import Search
-from rmtui.experiments.explanation.spans import Editable
+from rmtui.experiments.explanation.spans import Editable, words
 from rmtui.items import Image, Item, Message, hash_of_file, text_of
 from rmtui.runs.loaded import LoadedScorer, open_scorer
 
@@ -49,33 +49,39 @@ def captions(items: list[Item], tuning: bool) -> Iterator[tuple[Item, set[str]]]
                 yield item, false - true
 
 
-def without(item: Item, spans: list) -> Item:
-    false = item.responses[1]
-    for span in sorted(spans, key=lambda span: -span.start):
-        false = Editable(false).without(span.start, span.end)
-    return replace(item, responses=(item.responses[0], false))
+def without(item: Item, ranges: list[tuple[int, int]]) -> Item:
+    *others, false = item.responses
+    for start, end in sorted(ranges, reverse=True):
+        false = Editable(false).without(start, end)
+    return replace(item, responses=(*others, false))
 
 
-def words(scorer: LoadedScorer, items: list[Item], count: int, tuning: bool) -> None:
-    rng, found, chance, clear, top, random = Random(0), [], 0.0, [], [], []
-    for item, planted in list(captions(items, tuning))[:count]:
-        effects = finished(Search(item, scorer), "text").effects[1]
+def planted_words(scorer: LoadedScorer, items: list[Item], count: int, tuning: bool) -> None:
+    rng, found, chance, clear = Random(0), [], 0.0, []
+    moves = {1: ([], []), 2: ([], [])}
+    for pair, planted in list(captions(items, tuning))[:count]:
+        item = pair if scorer.compares else Item.from_source(0, pair.prompt, pair.responses[1:])
+        effects = finished(Search(item, scorer), "text").effects[-1]
         spans = sorted(effects.finest, key=lambda span: span.effect)
         hits = [not planted.isdisjoint(re.findall(r"\w+", s.text.lower())) for s in spans]
         found.append(hits[0] and spans[0].level == "word")
         chance += statistics.mean(hits)
         clear += found[-1:] * spans[0].clear
         # Those that push the same way as the strongest, since others would cancel it.
-        strongest = spans[:2] if -spans[0].effect > spans[-1].effect else spans[-2:]
-        chosen = [strongest, *(rng.sample(spans, 2) for _ in range(3))]
-        variants = [replace(without(item, each), row=n) for n, each in enumerate(chosen)]
-        moves = [abs(effects.score - result.scores[1]) for result in scorer.results(variants)]
-        top.append(moves[0])
-        random += moves[1:]
+        ranked = [(span.start, span.end) for span in spans]
+        ranked = ranked if -spans[0].effect > spans[-1].effect else ranked[::-1]
+        drawn = [rng.sample(words(effects.text, 0, len(effects.text)), 2) for _ in range(3)]
+        cuts = [each[:size] for size in moves for each in (ranked, *drawn)]
+        variants = [replace(without(item, each), row=n) for n, each in enumerate(cuts)]
+        moved = (abs(effects.score - result.scores[-1]) for result in scorer.results(variants))
+        for top, random in moves.values():
+            top.append(next(moved))
+            random += [next(moved) for _ in drawn]
     print(f"Planted word: {sum(found)} of {len(found)}, where chance gives {chance:.1f}.")
     print(f"Where that word's effect is clear: {sum(clear)} of {len(clear)}.")
-    top, random = statistics.mean(top), statistics.mean(random)
-    print(f"Top two words move the score {top:.3f}, random two {random:.3f}: {top / random:.1f}x.")
+    for size, both in moves.items():
+        top, random = map(statistics.mean, both)
+        print(f"Without {size}: top {top:.3f}, random {random:.3f}, {top / random:.1f}x.")
 
 
 def small_shapes(count: int, seed: int) -> Iterator[tuple[Scene, Figure, str, str, str]]:
@@ -168,7 +174,7 @@ def main() -> None:
         options = {"kind": given.kind, "recipe": given.recipe, "image_size": 512}
         with open_scorer(given.bundle, **options) as scorer:
             if "words" in given.parts:
-                words(scorer, items, given.captions, given.tuning)
+                planted_words(scorer, items, given.captions, given.tuning)
             for name, cases in (("drawings", small_shapes), ("suite", suite_shapes)):
                 if name in given.parts:
                     regions(scorer, name, cases(given.drawings, int(given.tuning)), Path(folder))

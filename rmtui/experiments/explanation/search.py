@@ -17,7 +17,7 @@ from rmtui.data.images import open_image
 from rmtui.errors import EngineError
 from rmtui.experiments.explanation.effects import Effects, Level, Region, Span
 from rmtui.experiments.explanation.regions import grid, painted, trimmed, with_images
-from rmtui.experiments.explanation.spans import Editable, Range, grouped, words
+from rmtui.experiments.explanation.spans import Editable, Range, grouped, telling_words
 from rmtui.items import Content, Image, Item
 from rmtui.runs.loaded import LoadedScorer
 
@@ -186,7 +186,8 @@ class Search:
         """A sentence as its words."""
         if part.level != "sentence":
             return part
-        return _Part(part.position, words(self._texts[part.position].text, *part.range), True)
+        text = self._texts[part.position].text
+        return _Part(part.position, telling_words(text, *part.range), of_words=True)
 
     def text(self) -> Iterator[Step]:
         wholes = [_Part(n, each.sentences) for n, each in enumerate(self._texts) if each.sentences]

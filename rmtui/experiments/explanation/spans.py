@@ -21,6 +21,8 @@ _NO_END = re.compile(r"(?:^\W*\d{1,3}|\b(?:Mrs?|Ms|Dr|Prof|St|Fig|vs|cf|[^\W\d]\
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 _WORD = re.compile(r"im*|[wd](?:[wdm]|-(?=[wd])|(?<=d)\.(?=d))*|s[sm]*|(?<!\S)[-.p]+(?!\S)")
 """On the letters of `_kind`. Punctuation is a word only where it stands alone."""
+_GLUE = re.compile(r"(?:[Tt]he|[Aa]n|a(?! is )|(?<!\w )A(?! is )|is|are|was|were) [^\W\d]{2}")
+"""As the name of an answer or of a variable, "A" is no article."""
 
 
 @cache
@@ -40,6 +42,11 @@ def _kind(character: str) -> str:
 def words(text: str, start: int, end: int) -> list[Range]:
     found = _WORD.finditer("".join(map(_kind, text[start:end])))
     return [(start + word.start(), start + word.end()) for word in found]
+
+
+def telling_words(text: str, start: int, end: int) -> list[Range]:
+    """Without English's articles and "is", whose effect would be that of broken grammar."""
+    return [word for word in words(text, start, end) if not _GLUE.match(text, word[0], end)]
 
 
 def sentences(text: str, start: int, end: int) -> list[Range]:

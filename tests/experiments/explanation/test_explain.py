@@ -66,13 +66,17 @@ def test_raters_and_judges_match_transformers(
     kind, explained, tiny_bundle, tiny_checkpoint, tmp_path
 ):
     recipe = tmp_path / "recipe.toml"
-    recipe.write_text(f'kind = "{kind}"\nprompt = "{ASKING[kind]}"\nprefill = "So:"\nlabels = ["A", "B"]')
+    recipe.write_text(
+        f'kind = "{kind}"\nprompt = "{ASKING[kind]}"\nprefill = "So:"\nlabels = ["A", "B"]'
+    )
     found = explained(PHOTO, tiny_bundle, "--recipe", recipe, "--image-size", 64)["responses"][1]
     reference = VisionReference(tiny_checkpoint)
 
     def odds(image, **texts):
         question = ASKING[kind].format(prompt=PAIR["prompt"], **texts)
-        logprobs = reference.forward(reference.encode(image, question, reply=" So:", size=64))[0][-1]
+        logprobs = reference.forward(reference.encode(image, question, reply=" So:", size=64))[0][
+            -1
+        ]
         return (logprobs[reference.token("A")] - logprobs[reference.token("B")]).item()
 
     def score(text, image=tmp_path / "a.png"):

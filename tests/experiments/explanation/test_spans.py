@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rmtui.experiments.explanation.spans import Editable, sentences, words
+from rmtui.experiments.explanation.spans import Editable, sentences, telling_words, words
 from rmtui.items import Image, Message, ToolCall, as_response, messages_of, text_of
 
 
@@ -38,6 +38,17 @@ def test_sentences(expected):
 )
 def test_words(text, expected):
     assert cut(words, text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("A cat is not on the mat, as an ant is.", "cat|not|on|mat|as|ant|is"),
+        ("A is right: choose A over B if a = 1", "A|right|choose|A|over|B|if|a|=|1"),
+    ],
+)
+def test_articles_are_not_left_out_alone(text, expected):
+    assert cut(telling_words, text) == expected
 
 
 @pytest.mark.parametrize(
