@@ -37,6 +37,7 @@ QUICK_PAGES = {
     "curate filter": "a b --name s --at-least 1",
     "curate report": "s",
     "data check": "data.json",
+    "explain": "a --row 0",
     "import": "scores.json --name imported",
     "models": "",
     "models known": "",

@@ -14,14 +14,14 @@ from rmtui.identity import Identity, require_same
 from rmtui.items import Item, messages_of
 from rmtui.pages.wording import counted, number
 from rmtui.runs.loaded import LoadedScorer
-from rmtui.runs.stored_scorer import require_unchanged, spec_of
+from rmtui.runs.stored_scorer import require_models, require_unchanged, spec_of
 from rmtui.scorers.spec import ScorerSpec
 from rmtui.store.database import Store
 from rmtui.store.loading import StoredRun
 from rmtui.store.results import load_results
 from rmtui.store.runs import Run
 
-_MAY_DIFFER = {"device", "engine", "arithmetic", "reuse", "refine"}
+_MAY_DIFFER = {"device", "engine", "context", "arithmetic", "reuse", "refine"}
 """The item itself is scored again, so these are the same on both sides of every effect."""
 
 
@@ -87,10 +87,11 @@ def explain(
         return found
     spec = explainable(run)
     item, stored = _scored_item(store, run, row)
+    heard: list[Event] = []
     with ExitStack() as opened:
         if scorer is None:
             yield Note(f"Loading {run.model}.")
-            own = opened.enter_context(LoadedScorer(spec, lambda _: None))
+            own = opened.enter_context(LoadedScorer(require_models(run, spec), heard.append))
         model = scorer() if scorer else own
         refusal = f"This is no longer the scorer that made the run {run.name!r}"
         remedy = "Make a new run, and explain that."
@@ -105,6 +106,8 @@ def explain(
             )
 
         for step in chain(search.text(), opened.enter_context(closing(search.images()))):
+            yield from (each for each in heard if isinstance(each, Note) and each.warning)
+            heard.clear()
             yield Grown(*step, explanation=known())
     try:
         save_explanation(store, run, found := known())

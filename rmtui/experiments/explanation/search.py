@@ -225,7 +225,7 @@ class Search:
         ]
         before, expected = self._spent, self._cost(parts) / self._rate + more
         drops = self._drops([*variants, *controls])
-        self._rate = max(self._spent - before - self._trunk, 0) / (expected or 1) or self._rate
+        self._rate = max((self._spent - before - self._trunk) / (expected or 1), 1)
         self._respaced += [drop for each in drops[len(parts) :] for drop in each.values()]
         found = []
         for part, drop in zip(parts, drops, strict=False):

@@ -11,7 +11,7 @@ from rmtui.store.database import Store
 from rmtui.store.findings import load_rows, replace_rows
 from rmtui.store.items import load_preview
 from rmtui.store.loading import StoredRun
-from rmtui.store.runs import Run, find_run
+from rmtui.store.runs import Run, find_run, read_runs
 
 _SHOWN = 20
 
@@ -27,7 +27,8 @@ class _Stored:
 def save_explanation(store: Store, run: Run, found: Explanation) -> None:
     key = {"run_id": run.run_id, "row": found.row}
     with store.write() as connection:
-        replace_rows(connection, "explanations", key, [found])
+        if read_runs(connection, [run.run_id], by="run_id"):  # unless it was deleted meanwhile
+            replace_rows(connection, "explanations", key, [found])
 
 
 def _load(store: Store, run: Run, **key: object) -> Iterator[Explanation]:
