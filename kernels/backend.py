@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
-from typing import Protocol, TypeVar
+from typing import NoReturn, Protocol, TypeVar
 
 from rmtui.bundle import Bundle
+from rmtui.errors import InputError
 from rmtui.kernels.devices import Device
 from rmtui.kernels.requests import Counters, Failure
 
@@ -63,6 +64,10 @@ class RunEstimate:
             self.warning or other.warning,
             self.advice or other.advice,
         )
+
+
+def refuse_estimate() -> NoReturn:
+    raise InputError("A server counts tokens only as it answers. Try a run with --limit 20.")
 
 
 class Backend(Protocol[_Request, _Output]):

@@ -36,6 +36,7 @@ _TOPS = (1024, 100, 20, 5)
 """llama-server has no limit. Ollama's is 20, as is vLLM's without --max-logprobs."""
 _MOST_LOGPROBS = 65536
 """In one reply, which has them at each token that was written."""
+_DRAWS = 16
 _HELLO = user("Say anything.")
 _TOO_LONG = re.compile(r"(?i)context (size|length|window)|maximum model length|too long")
 _LIKE_CONTROL = re.compile(
@@ -157,13 +158,22 @@ class ServedModel:
                 continues &= count("A" + stem[-1] * 200 if stem[-1].isspace() else "A B C") > one
         if not continues:
             problem = f"does not continue an answer that begins with the `prefill` {stem!r}"
-            raise self._refusal(problem, f"Take that out of the recipe. Or: {_TRY_WRITING}")
+            raise self._refusal(problem, "Take that out, or use a recipe such as brackets.")
+
+    def _ask(self, messages: Messages, prefill: str, sampling: Sampling, top: int) -> Completion:
+        """Ollama gives no probabilities when it draws the answer's end, so it draws again."""
+        for seed in range(_DRAWS if top and sampling == ONE_TOKEN else 1):
+            drawn = replace(sampling, seed=sampling.seed + seed)
+            answer = self.server.chat(messages, prefill, drawn, top, cold=self._cold)
+            if answer.tops:
+                break
+        return answer
 
     def greet(self, sampling: Sampling = ONE_TOKEN, top: int = 0) -> Completion:
         """A request that a sound server answers."""
         # llama-server refuses its own answer if that breaks off before gpt-oss's last channel.
         prefill = "A" if self.server.is_llama and not self._stem else self._stem
-        return self.server.chat(_HELLO, prefill, sampling, top, cold=True)
+        return self._ask(_HELLO, prefill, sampling, top)
 
     def _most_logprobs(self, sampling: Sampling | None) -> int:
         most = max(20, _MOST_LOGPROBS // (sampling or ONE_TOKEN).max_tokens)
@@ -247,7 +257,7 @@ class ServedModel:
         except InputError as error:  # an image is damaged
             return Failure(str(error))
         try:
-            first = self.server.chat(messages, self._stem, sampling, self._top, cold=self._cold)
+            first = self._ask(messages, self._stem, sampling, self._top)
             reply = Reply(shown, [first], escaped=turns != request.turns)
             room = sampling.max_tokens if request.sampling else max(self._lengths)
             if problem := self._why_too_long(messages, reply.tokens, room):
@@ -288,8 +298,8 @@ class ServedModel:
         def after(path: tuple[str, ...]) -> Tops:
             if not path:
                 return reply.answers[0].tops
-            ask = partial(self.server.chat, messages, top=self._top, cold=self._cold)
-            reply.answers.append(answer := ask(self._stem + "".join(path)))
+            ask = partial(self._ask, messages, top=self._top)
+            reply.answers.append(answer := ask(self._stem + "".join(path), ONE_TOKEN))
             if answer.usage.prompt_tokens == reply.tokens + len(path):
                 return answer.tops
             # Many templates trim a last space. It serves as well if the model writes it itself.
@@ -303,6 +313,8 @@ class ServedModel:
             path: tuple[str, ...] = ()
             while rest := tail[len("".join(path)) :]:
                 tops, is_last = after(path), len(path) + 1 >= length
+                if not tops:
+                    raise _UnreadError("The server gave no log-probabilities for this item.")
                 starts = [rest[:n] for n in range(len(rest), 0, -1)][: 1 if is_last else None]
                 if not (token := next((start for start in starts if start in tops), None)):
                     raise _UnreadError(

@@ -13,8 +13,8 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from rmtui.errors import EngineError
-from rmtui.kernels.backend import RunEstimate
+from rmtui.errors import ServerError
+from rmtui.kernels.backend import RunEstimate, refuse_estimate
 from rmtui.kernels.devices import Device, whole_number
 from rmtui.kernels.requests import Counters, Failure
 from rmtui.kernels.served_model import ChatRequest, Reply, ServedModel, distance
@@ -110,7 +110,7 @@ class ServerBackend:
                     yield f"{error} Trying again for {self._server.client.patience} s."
                 if (pause := next(pauses, None)) is None:
                     advice = "What is finished is kept. Start the server, and repeat the command."
-                    raise EngineError(f"{error}\n{advice}") from error
+                    raise ServerError(f"{error}\n{advice}") from error
                 time.sleep(pause)
 
     def _round(
@@ -195,13 +195,13 @@ class ServerBackend:
             self.counters.tokens_generated += usage.completion_tokens * bool(reply.text)
 
     def prefetch(self, requests: Sequence[ChatRequest]) -> None:
-        pass
+        """The server keeps its own queue."""
 
     def count(self, requests: Sequence[ChatRequest]) -> None:
-        raise NotImplementedError
+        refuse_estimate()
 
     def estimate(self) -> RunEstimate:
-        raise NotImplementedError
+        refuse_estimate()
 
     def unload(self) -> None:
-        pass
+        """The memory is the server's."""

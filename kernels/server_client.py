@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from rmtui.errors import EngineError, InputError
+from rmtui.errors import InputError, ServerError
 from rmtui.kernels.address import loopback
 from rmtui.kernels.devices import whole_number
 
@@ -22,11 +22,11 @@ _ANSWER_SECONDS = 3600
 _PASSING = (408, 429, 502, 503, 504)
 
 
-class UnreachableError(EngineError):
+class UnreachableError(ServerError):
     """The server is gone, starting or overloaded, which is no request's fault."""
 
 
-class RejectedError(EngineError):
+class RejectedError(ServerError):
     """The server will not answer this request."""
 
     status = 0

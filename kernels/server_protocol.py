@@ -2,17 +2,17 @@
 
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
 from msgspec import Struct, field
 
-from rmtui.errors import EngineError, InputError
+from rmtui.errors import InputError, ServerError
 from rmtui.kernels.requests import Sampling
 from rmtui.kernels.server_client import Client, RejectedError
 from rmtui.kernels.template import fixed_date
@@ -32,7 +32,7 @@ _DATE = {"date_string": fixed_date("%d %b %Y")}
 _PROBE = "Seven of them, of course, and then a"
 
 
-class ModelChangedError(EngineError):
+class ModelChangedError(ServerError):
     """Another model now answers at the address."""
 
 
@@ -147,6 +147,16 @@ def user(text: str) -> Messages:
     return [{"role": "user", "content": text}]
 
 
+def _tops_of(request: Callable[[], Completion]) -> Tops:
+    """There are none if the server does not take such a request."""
+    try:
+        return request().tops
+    except RejectedError as error:
+        if error.status >= 500:
+            raise
+        return {}
+
+
 class ChatServer:
     """One model of a server. Any thread may call it."""
 
@@ -235,7 +245,8 @@ class ChatServer:
         if not self.is_llama:
             salt = {"cache_salt": secrets.token_hex(16)} if cold else {}
             return options | salt | {"skip_special_tokens": False}
-        options |= {"cache_prompt": not cold, "reasoning_format": "none", "repeat_last_n": -1}
+        options |= {"cache_prompt": not cold, "reasoning_format": "none"}
+        options["repeat_last_n"] = self.context if sampling.repetition_penalty != 1 else 0
         options["samplers"] = ["penalties", "temperature", "top_k", "top_p"]
         if sampling == ONE_TOKEN:
             # It gives no probabilities if it draws half a character. They are read before the bias.
@@ -275,22 +286,15 @@ class ChatServer:
 
     def probe(self) -> Tops:
         """The model's answer to a fixed text. Without probabilities, it is its likeliest words."""
-        with suppress(RejectedError):
-            if self.owner in ("llamacpp", "vllm"):  # with no template, which might print the day
-                body = {"model": self.name, "prompt": _PROBE, "logprobs": 20}
-                body |= self._options(ONE_TOKEN, cold=True)
-                if tops := self.client.call("completions", Completion, body).tops:
-                    return tops
-        plain = copy(self)
-        plain._variables = _DATE  # so that the recipe makes no difference
-        try:
-            if tops := plain.chat(user(_PROBE), top=5, cold=True).tops:
+        if self.owner in ("llamacpp", "vllm"):  # with no template, which might print the day
+            body = {"model": self.name, "prompt": _PROBE, "logprobs": 20}
+            body |= self._options(ONE_TOKEN, cold=True)
+            if tops := _tops_of(lambda: self.client.call("completions", Completion, body)):
                 return tops
-        except RejectedError as error:
-            if error.status >= 500:
-                raise
-        greedy = replace(ONE_TOKEN, max_tokens=12, temperature=0)
-        return {plain.chat(user(_PROBE), sampling=greedy, cold=True).text: 0.0}
+        plain, greedy = copy(self), Sampling(12)
+        plain._variables = _DATE  # so that the recipe makes no difference
+        ask = partial(plain.chat, user(_PROBE), cold=True)
+        return _tops_of(lambda: ask(top=5)) or {ask(sampling=greedy).text: 0.0}
 
     def changed(self) -> ModelChangedError:
         return ModelChangedError(

@@ -43,6 +43,10 @@ class AllocationError(EngineError):
     """An engine could not get the memory that it asked for."""
 
 
+class ServerError(EngineError):
+    """The server that runs the model failed."""
+
+
 class GateError(RmtuiError):
     """A threshold or a verification that the user asked for was not met."""
 

@@ -14,7 +14,7 @@ import click
 from rmtui import __version__
 from rmtui.cli.group import Commands
 from rmtui.cli.options import shared
-from rmtui.errors import EngineError, GateError, RmtuiError, is_interruption
+from rmtui.errors import EngineError, GateError, RmtuiError, ServerError, is_interruption
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -102,7 +102,9 @@ def run(arguments: list[str]) -> int:
         # These two can come from anywhere, in a library's own words.
         if isinstance(error, OSError):
             say("Check the path, its permissions and the disk's free space, then try again.")
-        elif isinstance(error, EngineError) and "rmtui doctor" not in str(error):
+        elif isinstance(error, EngineError) and not (
+            isinstance(error, ServerError) or "rmtui doctor" in str(error)
+        ):
             say("If the cause is unclear, check the engines with `rmtui doctor --self-test`.")
         return 1 if isinstance(error, GateError) else 3 if isinstance(error, EngineError) else 2
 

@@ -161,7 +161,10 @@ def _answers(report: Report) -> Iterator[str]:
 
 def _work(report: Report) -> Iterator[str]:
     work = report.work
-    if work.tokens_requested:
+    if report.run.device == "server" and work.tokens_evaluated == work.tokens_requested > 0:
+        # Not every server tells what its cache saved.
+        yield f"Work: {work.tokens_requested:,} tokens sent, in {work.seconds:,.1f} s."
+    elif work.tokens_requested:
         saved = 1 - work.tokens_evaluated / work.tokens_requested
         tiles = f"{work.images_encoded:,} of {work.images_requested:,} image tiles encoded, "
         if work.images_cached:

@@ -9,7 +9,7 @@ from typing import Any
 from rmtui.data.dataset import Dataset
 from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress
-from rmtui.kernels.backend import RunEstimate
+from rmtui.kernels.backend import RunEstimate, refuse_estimate
 from rmtui.kernels.memory import gigabytes, resident_bytes
 from rmtui.pages.model import Page, Section, Table
 from rmtui.runs.driver import Driver, ReusingScorer, check_columns
@@ -67,17 +67,13 @@ class DryRun:
         return Page("Dry run", words, [Section("", tables=[Table(["", "expected"], rows)])])
 
 
-def _require_bundle(spec: ScorerSpec) -> None:
-    if spec.is_served:
-        raise InputError("A server counts tokens only as it answers. Try a run with --limit 20.")
-
-
 def dry_run(
     store: Store, dataset: Dataset, spec: ScorerSpec, selection: Selection
 ) -> Generator[Event, None, DryRun]:
     if spec.model.startswith(PREFIX):
         raise InputError("A baseline loads no model and takes no time. Leave out --dry-run.")
-    _require_bundle(spec)
+    if spec.is_served:
+        refuse_estimate()
     entries = selection.choose(dataset.entries)
     counts = Counter(to_score=0, known=0, too_long=0, failed=0)
     with open_hosted(spec) as scorer:
@@ -105,7 +101,8 @@ def dry_run(
 
 def measure_lengths(dataset: Dataset, spec: ScorerSpec) -> list[tuple[int, int, int]]:
     """(row, tokens needed, limit) for each row that is too long for the model."""
-    _require_bundle(spec)
+    if spec.is_served:
+        refuse_estimate()
     with open_hosted(spec) as scorer:
         check_columns(scorer.about, dataset)
         Driver(scorer, dataset.name, dataset.entries)  # refuses what a run would refuse

@@ -10,7 +10,7 @@ from itertools import accumulate
 from pathlib import PureWindowsPath
 from typing import Any
 
-from rmtui.errors import EngineError, InputError
+from rmtui.errors import InputError, ServerError
 from rmtui.events import Note
 from rmtui.files import write_whole
 from rmtui.items import Item, Judgement, Message, ModelInput, digest
@@ -137,5 +137,5 @@ def open_served(setup: Setup) -> ServedJudge:
             raise InputError(f"{error} {advice * (error.status in (0, 404))}".strip()) from error
         except UnreachableError as error:
             if isinstance(error.__cause__, OSError) or (pause := next(pauses, None)) is None:
-                raise EngineError(f"{error} Start it, or its tunnel, first.") from error
+                raise ServerError(f"{error} Start it, or its tunnel, first.") from error
             time.sleep(pause)

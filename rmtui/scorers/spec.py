@@ -175,8 +175,8 @@ def _resolve_served(spec: ScorerSpec) -> Setup:
     recipe = _choose_recipe(spec, bundle, writes)
     if recipe.kind not in ("judge", "rating"):
         raise InputError(
-            f"A server can be run --as judge or --as rating, and not --as {recipe.kind}: its chat "
-            "protocol shows too little of the model. Make a bundle with `rmtui export`."
+            f"A server can be run --as judge or --as rating. For --as {recipe.kind}, make a bundle "
+            "of the model with `rmtui export`."
         )
     recipe = _with_reduction(_with_sampling(recipe, spec, writes), spec.reduce)
     for_bundles = {

@@ -354,6 +354,25 @@ def test_a_missing_label_fails_its_item_until_it_is_there(rmtui, outcomes, serve
     assert rmtui(*command, server.url).code == 0
 
 
+def test_a_draw_without_probabilities_is_made_again(server):
+    def like_ollama(path, body, forward):
+        if is_item(body) and body["seed"] < 2:
+            return without_logprobs(path, body, forward)
+        return forward(body)
+
+    with Proxy(server.port, like_ollama) as proxy:
+        assert scored(proxy.url) == pytest.approx(scored(server.url), abs=1e-3)
+
+
+def test_a_model_that_ollama_runs_elsewhere_is_refused(server):
+    def ollama(path, *_):
+        return 200, {"version": "1"} if "version" in path else {"data": [{"id": "big:cloud"}]}
+
+    with Proxy(server.port, ollama) as proxy, pytest.raises(InputError, match="another machine"):
+        scored(proxy.url)
+    assert proxy.chats() == []
+
+
 def cutting(path, body, forward):
     for message in (body or {}).get("messages", []):
         if isinstance(message["content"], str):
