@@ -26,7 +26,8 @@ Outcome = tuple[ChatRequest, Reply | Failure | Exception]
 
 _LEAST_GAP, _MOST_GAP = 0.02, 0.3
 _ATTEMPTS = 3
-_CHECK_SECONDS = 2
+_LEAST_SECONDS, _MOST_SECONDS = 2, 60
+"""Between two checks of the model. Within these, the checks take a twentieth of the time."""
 _ESCAPED = (
     "The data spells control tokens, which a server would obey. Each is sent with a zero-width "
     "space in it, as the view `inputs` shows."
@@ -64,7 +65,7 @@ class ServerBackend:
         self._warnings, start = iter([_ESCAPED]), time.monotonic()
         self.fingerprint, self.tolerance = fingerprint(self._server)
         self._checked = time.monotonic()
-        self._interval = max(_CHECK_SECONDS, 20 * (self._checked - start))
+        self._interval = min(max(20 * (self._checked - start), _LEAST_SECONDS), _MOST_SECONDS)
 
     def _is_same(self) -> bool:
         server = self._server

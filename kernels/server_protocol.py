@@ -171,7 +171,7 @@ class ChatServer:
         self._answers_as: str | None = None
         self.props = self._props()
         self.facts = self.read_facts()
-        self.context = self.props.default_generation_settings.n_ctx or listed.max_model_len
+        self.context: int | None = self.facts.get("context")
         """Servers that state it refuse a longer prompt. Ollama states none, and cuts."""
 
     def _is_ollama(self) -> bool:
@@ -206,6 +206,7 @@ class ChatServer:
             "name": listed.id,
             "owner": listed.owned_by,
             "path": props.model_path or listed.root,
+            "context": props.default_generation_settings.n_ctx or listed.max_model_len,
             "template": props.chat_template,
             "modified": self.is_ollama and listed.created,  # others give the time of the request
             **{key: (listed.meta or {}).get(key) for key in _SIZES},
@@ -298,6 +299,6 @@ class ChatServer:
 
     def changed(self) -> ModelChangedError:
         return ModelChangedError(
-            f"Another model has taken the place of {self.label} at {self.client.address}, and none "
-            "of its answers was kept. Bring the first one back to go on."
+            f"Another model, or another context, has taken the place of {self.label} at "
+            f"{self.client.address}. None of its answers was kept. Bring the first back to go on."
         )

@@ -39,7 +39,7 @@ def _model_identity(server: ChatServer, backend: ServerBackend) -> dict[str, Any
 
     Those vary in their last digits, so the first answers that were seen stand for all like them.
     """
-    facts = dict(server.facts)
+    facts = {key: value for key, value in server.facts.items() if key != "context"}
     if "path" in facts:
         facts["file"] = PureWindowsPath(facts["path"]).name  # which knows both kinds of slash
     facts |= {key: digest(facts[key]) for key in facts.keys() & {"path", "template"}}

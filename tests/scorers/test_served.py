@@ -71,9 +71,9 @@ def server(bundle):
         yield started
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setenv("RMTUI_SERVER_PATIENCE", "1")
+    monkeypatch.setenv("RMTUI_SERVER_PATIENCE", "2")
 
 
 @pytest.fixture
@@ -134,6 +134,9 @@ def test_a_run_and_what_builds_on_it(rmtui, sql, scores, store, bundle, server, 
         assert moved.chats("Question") == []
     assert rmtui("probe", "served", "--only", "position", "--limit", 2).code == 0
     assert rmtui("jury", "own", "served", "--name", "both").code == 0
+    swept = rmtui("sweep", data, "--model", server.url, "--model", bundle, "--device", "cpu")
+    assert swept.code == 0, swept.err
+    assert len(api.reward_function(server.url)(["Question?"] * 2, ["Yes.", "No!"])) == 2
     out = data.with_name("scored.jsonl")
     assert rmtui("score", data, "--model", server.url, "--out", out).code == 0
     assert json.loads(out.read_text().splitlines()[0])["scores"] == pytest.approx(
@@ -410,8 +413,7 @@ def test_requests_overlap_and_those_that_begin_alike_follow_each_other(rmtui, se
     assert overlaps == [0] * 16
 
 
-def test_passing_faults_are_outlasted(rmtui, outcomes, server, write_rows, monkeypatch):
-    monkeypatch.setenv("RMTUI_SERVER_PATIENCE", "60")
+def test_passing_faults_are_outlasted(rmtui, outcomes, server, write_rows):
     faults = [None, (503, {}), (429, {}), (500, {})]
 
     def flaky(path, body, forward):
@@ -428,6 +430,7 @@ def test_passing_faults_are_outlasted(rmtui, outcomes, server, write_rows, monke
 
 
 @pytest.mark.parametrize("how", ["broken", "frozen"])
+@pytest.mark.usefixtures("impatient")
 def test_a_server_that_answers_no_more_fails_no_item(rmtui, sql, server, write_rows, how):
     over = threading.Event()
 
@@ -445,6 +448,7 @@ def test_a_server_that_answers_no_more_fails_no_item(rmtui, sql, server, write_r
     assert sql("SELECT status, done FROM runs") == [{"status": "interrupted", "done": 0}]
 
 
+@pytest.mark.usefixtures("impatient")
 def test_a_killed_server_loses_and_repeats_nothing(
     rmtui, sql, scores, bundle, other_bundle, server, write_rows, tmp_path, monkeypatch
 ):
@@ -480,6 +484,7 @@ def test_a_killed_server_loses_and_repeats_nothing(
     assert scores("night") == pytest.approx(scores("whole"), abs=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*Trying again")
 @pytest.mark.parametrize("with_a_break", [False, True])
 def test_a_model_that_is_swapped_in_adds_no_score(other_bundle, server, with_a_break):
     def swap(path, body, forward):
