@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from rmtui import __version__
@@ -106,6 +107,8 @@ class _Script:
             return bool(words)
         if run.done < run.selected and not (run.settings.get("stopped") or self._export):
             self.notes.append(f"{run.name} is unfinished, and the command scores all its items.")
+        if "facts" in run.settings and run.settings.get("versions", {}).get("rmtui") != __version__:
+            self.notes.append(f"Another version of rmtui made {run.name}, so scores may differ.")
         if parts := run.settings.get("merged"):
             self.notes.append(f"{run.name} was merged from {', '.join(parts)}.")
         if why := not self._export and why_not_the_files(run, spec):
@@ -119,9 +122,15 @@ class _Script:
 
     def _import(self, run: Run) -> bool:
         self.notes.append(f"The scores of {run.name} were made elsewhere, and imported.")
+        files = run.settings["import"]["files"]
         if "options" not in run.settings["import"]:
+            from rmtui.runs.importing.storing import holds_its_data  # it loads every reader
+
+            # The first release kept one path for all runs on equal data.
+            if holds_its_data(Path(files[0])):
+                run = replace(run, data_path=os.pathsep.join(files))
             self.notes.append("Add any --column, --label or --encoding, which it did not keep.")
-        if not all(map(os.path.exists, run.settings["import"]["files"])):
+        if not all(map(os.path.exists, files)):
             self.notes.append("Its files have moved since, so correct their paths.")
         self.lines.append(import_words(run))
         return True

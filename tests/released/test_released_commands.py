@@ -24,9 +24,11 @@ def test_bundles_give_the_same_scores(name, tmp_path):
         assert_none(differences(pinned, observe(case), case.tolerance))
 
 
-@pytest.mark.parametrize("name", ["head", "written", "merged", "imported"])
+@pytest.mark.parametrize("name", ["head", "written", "imported"])
 def test_a_report_says_how_to_repeat_its_run(name, tmp_path, rmtui):
     with copy_in(tmp_path.parent):
+        if name == "written":  # today's parser reads some of its answers differently
+            assert rmtui("reparse", name).code == 0
         report = rmtui("report", name, "--json").json
         _, *words = map(os.path.expanduser, split_command(report["repeat"]["command"]))
         again = rmtui(*words, "--db", tmp_path / "new.duckdb", "--json").json

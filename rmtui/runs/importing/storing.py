@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -142,6 +143,14 @@ def _source_of(record: Record) -> ResultFormat:
     )
 
 
+def holds_its_data(path: Path) -> bool:
+    """Whether `--data` would be refused beside this file."""
+    with suppress(InputError, OSError, StopIteration):
+        records = ResultFiles(extracted_images_folder(), ReadOptions()).records(path)
+        return _source_of(next(records)).is_same is None
+    return False
+
+
 class ResultFiles:
     """Several files form one run, with rows numbered across them."""
 
@@ -151,7 +160,7 @@ class ResultFiles:
         self._row = 0
         self.notes = Notes()
 
-    def _records(self, path: Path) -> Iterator[Record]:
+    def records(self, path: Path) -> Iterator[Record]:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name the result files of one model in it.")
         records: Iterator[Record]
@@ -167,7 +176,7 @@ class ResultFiles:
             yield self._columns.apply_all(record)
 
     def _file(self, path: Path) -> tuple[ResultFormat, list[ImportedItem]]:
-        records = self._records(path)
+        records = self.records(path)
         if (first := next(records, None)) is None:
             raise InputError(f"{path} has no rows. Give a file with at least one.")
         source = _source_of(first)
