@@ -10,8 +10,8 @@ from rmtui.pages.model import Page, Section, Table
 from rmtui.pages.wording import p_value, points, share
 from rmtui.reports.leaderboard import LEGEND, Ranks, Row, Scores, leaderboard, leaderboard_plot
 from rmtui.reports.marks import Group, group_json, interval
-from rmtui.reports.repeating import repeat_of
 from rmtui.runs.caveats import Outcome, rows_left_out
+from rmtui.runs.repeating import repeat_of
 from rmtui.store.runs import Run
 
 SHOWN_REGRESSIONS = 10

@@ -20,10 +20,10 @@ from rmtui.pages.model import NextStep, Page, Repeat, Section
 from rmtui.reports.grouping import Grouping
 from rmtui.reports.marks import Group, group_json
 from rmtui.reports.quantisation import Quantisation
-from rmtui.reports.repeating import repeat_of
 from rmtui.reports.steps import StepFindings
 from rmtui.runs.caveats import Outcome
 from rmtui.runs.kinds import kind_of
+from rmtui.runs.repeating import repeat_of
 from rmtui.store.runs import Run
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from rmtui.items import Image
 from rmtui.pages.model import Page, Section, Table
 from rmtui.pages.wording import counted, megabytes
 from rmtui.places import home
-from rmtui.reports.repeating import members_of
 from rmtui.runs.locating import UsedModel, find_bundle, models_of
+from rmtui.runs.repeating import members_of
 from rmtui.runs.stored_scorer import lost_model
 from rmtui.sharing.archive import MODEL_FILE
 from rmtui.sharing.privacy import Scrubber

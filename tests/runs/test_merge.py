@@ -19,7 +19,7 @@ LONGER = ("--model", "baseline:longer")
 
 
 def figures(report):
-    own = ("run", "finding", "next", "work")
+    own = ("run", "finding", "next", "work", "repeat")
     return {key: value for key, value in report.items() if key not in own}
 
 

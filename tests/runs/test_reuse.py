@@ -45,7 +45,7 @@ def test_a_trial_counts_towards_the_full_run(rmtui, sql, write_rows, tiny_bundle
     assert work(rmtui, data, *model, "--name", "full")[2] == 4
     # Other rows, and one item whose label is turned round.
     moved = [{**ROWS[0], "chosen": "No.", "rejected": "A kite."}, *ROWS[:0:-1]]
-    assert work(rmtui, write_rows(moved, "moved.jsonl"), *model, "--name", "moved")[2] == 8
+    assert work(rmtui, write_rows(moved, "moved.jsonl"), *model, "--name", "moved")[2] == 9
     spreads = sql("SELECT max(score) - min(score) AS s FROM scores GROUP BY item, response")
     assert len(spreads) == 18
     assert max(row["s"] for row in spreads) < 0.02

@@ -18,7 +18,7 @@ from rmtui.reports.leaderboard import (
     leaderboard_plot,
 )
 from rmtui.reports.marks import Group, group_json
-from rmtui.reports.repeating import repeat_of
+from rmtui.runs.repeating import repeat_of
 from rmtui.store.runs import Run
 from rmtui.store.sweeps import Slot
 

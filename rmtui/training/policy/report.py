@@ -10,8 +10,8 @@ from rmtui.analysis.intervals import Mean
 from rmtui.items import text_of, written_out
 from rmtui.pages.model import Example, Page, Passage, Plot, Point, Section, Series, Table
 from rmtui.pages.wording import between, counted, number, share
-from rmtui.reports.repeating import repeat_of
 from rmtui.runs.caveats import caveats
+from rmtui.runs.repeating import repeat_of
 from rmtui.store.database import Store
 from rmtui.store.loading import StoredRun
 from rmtui.store.rollouts import load_samples, policy_folder
