@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from itertools import chain
 
 import numpy as np
@@ -197,14 +197,15 @@ def of_encodings(kind: str, vectors: Array, members: Sequence[Array]) -> Iterato
             yield Candidate(kind, f"a cluster of similar {kind}", places, typical)
 
 
-def telling_words(inside: Sequence[str], outside: Sequence[str]) -> list[str]:
+def telling_words(inside: Collection[str], outside: Collection[str]) -> list[str]:
     """Those that most set the texts inside apart."""
 
-    def shares(texts: Sequence[str]) -> Mapping[str, float]:
+    def shares(texts: Collection[str]) -> Mapping[str, float]:
         counts = Counter(chain.from_iterable(map(words_of, texts)))
         return {word: count / len(texts) for word, count in counts.items()}
 
     ours, theirs = shares(inside), shares(outside)
     lifts = {word: share / (theirs.get(word, 0) + 0.02) for word, share in ours.items()}
-    telling = [word for word in ours if lifts[word] > 3 and ours[word] >= 0.1]
+    least = max(0.05, 1.5 / len(inside))
+    telling = [w for w in ours if lifts[w] > 3 and ours[w] >= least and not w.isdigit()]
     return sorted(telling, key=lambda word: (-ours[word] * np.log(lifts[word]), word))[:4]

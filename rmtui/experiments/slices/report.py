@@ -16,11 +16,11 @@ from rmtui.experiments.slices.candidates import telling_words
 from rmtui.experiments.slices.encodings import clusters
 from rmtui.experiments.slices.gathering import Texts, of_columns, of_lengths, of_texts
 from rmtui.items import Scored
-from rmtui.pages.model import Example, Page, Passage, Section, Table
+from rmtui.pages.model import Example, Page, Passage, Plot, Section, Table
 from rmtui.pages.wording import counted, p_value, share
 from rmtui.reports.grouping import shortened
 from rmtui.reports.headlines import own_marks
-from rmtui.reports.marks import interval
+from rmtui.reports.marks import bars, interval
 from rmtui.runs.caveats import caveats
 from rmtui.store.database import Store
 from rmtui.store.items import load_preview
@@ -95,9 +95,8 @@ class SlicesReport:
                 f"{FEWEST} different prompts or images in either half."
             )
         return (
-            f"No weak slice of {name} was confirmed, of {self.candidates:,} searched. It scores "
-            f"{share(self.accuracy)} on {counted(self.n, 'item')}. A small or mild weakness "
-            "could still be missed."
+            f"No weak slice of {name} was confirmed, of {self.candidates:,} searched in "
+            f"{counted(self.n, 'item')}. A small or mild weakness could still be missed."
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -126,7 +125,22 @@ class SlicesReport:
             for rank, s in enumerate(self.slices, 1)
         ]
         if rows:
-            yield Section("Weak slices", [_METHOD], [Table(header, rows)])
+            named = {row[0]: each for row, each in zip(rows, self.slices, strict=True)}
+            series = [
+                bars("in the slice", {name: each.inside for name, each in named.items()}),
+                bars("the rest", {name: each.outside for name, each in named.items()}),
+            ]
+            plot = Plot(
+                "Weak slices",
+                "slice",
+                "accuracy",
+                series,
+                "bars",
+                percent=True,
+                repeats_table=True,
+                reaches=[1],
+            )
+            yield Section("Weak slices", [_METHOD], [Table(header, rows)], [plot])
         for (title, *_), each in zip(rows, self.slices, strict=True):
             words = [f"Nearly the same items: {'; '.join(each.also)}."] if each.also else []
             words.append(f"Its worst rows, for --row: {', '.join(map(str, each.worst))}.")
@@ -144,11 +158,12 @@ class SlicesReport:
 def _named(cluster: Candidate, rows: Sequence[Scored], texts: Texts) -> str:
     """By its words. What an image shows is told by the prompt and the chosen response."""
 
-    def sample(places: Array) -> list[str]:
-        return [
-            " ".join([texts[n][0], *texts[n][1][: rows[n].n_chosen * (cluster.kind == "images")]])
-            for n in places[:: len(places) // _DESCRIBED + 1]
-        ]
+    def sample(places: Array) -> set[str]:
+        found = set()
+        for place in places[:: len(places) // _DESCRIBED + 1]:
+            prompt, responses = texts[place]
+            found |= {prompt, *responses[: rows[place].n_chosen if cluster.kind == "images" else 0]}
+        return found
 
     rest = np.setdiff1d(np.arange(len(rows)), cluster.places)
     words = telling_words(sample(cluster.places), sample(rest))
@@ -205,6 +220,8 @@ def slices_report(
         rows = list(map({row.row: row for row in stored.rows}.__getitem__, numbers))
         texts = list(map(stored.texts().__getitem__, numbers))
         candidates = of_columns(stored, rows, notes)
+    if marks.rules.figure:
+        notes.append("Accuracy is that of whole solutions here, and not the figure over steps.")
     if run.has_texts:
         candidates += of_lengths(rows, texts)
         candidates += yield from of_texts(rows, texts, credits, notes)
