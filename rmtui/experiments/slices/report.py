@@ -20,7 +20,7 @@ from rmtui.pages.model import Example, Page, Passage, Plot, Section, Table
 from rmtui.pages.wording import counted, p_value, share
 from rmtui.reports.grouping import shortened
 from rmtui.reports.headlines import own_marks
-from rmtui.reports.marks import bars, interval
+from rmtui.reports.marks import Marks, bars, interval
 from rmtui.runs.caveats import caveats
 from rmtui.store.database import Store
 from rmtui.store.items import load_preview
@@ -155,6 +155,17 @@ class SlicesReport:
         return Page(run.name, subject, list(self._sections()), caveats([run]), finding=self.finding)
 
 
+def _counted(stored: StoredRun, marks: Marks) -> list[Scored]:
+    """In the clusters of the rules, which may join rows that share no prompt."""
+    by_number, places = {row.row: row for row in stored.rows}, marks.counted()
+    names: dict[int, str] = {}
+    rows = map(by_number.__getitem__, marks.row[places].tolist())
+    return [
+        row._replace(cluster=names.setdefault(cluster, row.cluster))
+        for row, cluster in zip(rows, marks.cluster[places].tolist(), strict=True)
+    ]
+
+
 def _named(cluster: Candidate, rows: Sequence[Scored], texts: Texts) -> str:
     """By its words. What an image shows is told by the prompt and the chosen response."""
 
@@ -217,7 +228,7 @@ def slices_report(
                 f"No item of {run.name} has a label that counts, so it has no mistakes to search. "
                 "Explain one item with --row N."
             )
-        rows = list(map({row.row: row for row in stored.rows}.__getitem__, numbers))
+        rows = _counted(stored, marks)
         texts = list(map(stored.texts().__getitem__, numbers))
         candidates = of_columns(stored, rows, notes)
     if marks.rules.figure:
