@@ -234,6 +234,11 @@ def sweep(
     A model that is a `ScorerSpec` has its own options. `name` alone gives a stored sweep.
     """
     _check_limit(limit)
+    if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".toml":
+        raise InputError(
+            f"A sweep file is for the command line. Run `rmtui sweep {data} --name NAME`, and "
+            "then rmtui.sweep(name=NAME) returns its table."
+        )
     if name and data == models == ():
         return build_sweep(open_store(db), name, reviews=reviews)
     if "recipe" in options:

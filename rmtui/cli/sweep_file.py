@@ -1,4 +1,7 @@
-"""Reads a sweep from a TOML file. Its keys are options, which the command line's code checks."""
+"""Reads a sweep from a TOML file.
+
+The file is a command line written down, so it is parsed here, by the options' own declarations.
+"""
 
 import difflib
 import tomllib

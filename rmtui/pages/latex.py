@@ -167,7 +167,9 @@ def _for_a_paper(table: Table) -> Iterator[str]:
                 over = (f"\\multicolumn{{{n}}}{{c}}{{{_stacked(s, 8 * n, 'c')}}}" for s, n in runs)
                 ends = accumulate(n for _, n in runs)
                 under = zip(runs, ends, strict=True)
-                rules = (f"\\cmidrule(lr){{{end - n + 1}-{end}}}" for (span, n), end in under if span)
+                rules = (
+                    f"\\cmidrule(lr){{{end - n + 1}-{end}}}" for (span, n), end in under if span
+                )
                 lines.append(_row(list(over)) + "".join(rules))
             lines += [_row([_stacked(titles[n], _TITLE, "r") for n in shown]), r"\midrule"]
             numbers = range(len(table.rows))[start : start + _MOST_ROWS]

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from llama_server import LlamaServer
 from safetensors.numpy import save_file
 
 import rmtui as api
@@ -193,3 +194,22 @@ def test_a_mistake_in_the_file_costs_no_model_time(rmtui, models, write_rows, sq
     assert words in outcome.err
     assert "secret" not in outcome.err
     assert sql("FROM runs") == []
+
+
+def test_python_says_how_to_use_a_sweep_file():
+    with pytest.raises(InputError, match=r"Run `rmtui sweep s\.toml --name NAME`"):
+        api.sweep("s.toml")
+
+
+def test_a_server_stands_in_a_file_and_is_asked_again_each_time(
+    rmtui, tiny_bundle, write_rows, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("RMTUI_SERVER_PATIENCE", "0.1")
+    write_rows(ROWS[:2])
+    with LlamaServer(tiny_bundle) as server:
+        text = f"name = 's'\ndata = 'rows.jsonl'\n[[model]]\nmodel = '{server.url}'\nas = 'rating'"
+        (file := tmp_path / "s.toml").write_text(text)
+        (cell,) = rmtui("sweep", file, "--json").json["cells"]
+    assert (cell["model"], cell["status"], cell["n"]) == (server.url, "done", 2)
+    assert rmtui("sweep", file).code == 2
+    assert rmtui("sweep", "s", "--json").json["cells"][0]["headline"] == cell["headline"]
