@@ -157,6 +157,7 @@ def _run_in_process() -> int:
             pipe = io.BufferedWriter(_Pipe(sys.stdout.fileno(), "w", closefd=False))
             sys.stdout = io.TextIOWrapper(pipe, sys.stdout.encoding)
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
-    code = run(sys.argv[1:])
+    # Reports write the user's home as ~, which Windows's shells leave as it is.
+    code = run([os.path.expanduser(w) if w.startswith("~\\") else w for w in sys.argv[1:]])
     gc.freeze()  # spares the search for cycles on the way out
     return code

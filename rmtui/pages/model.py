@@ -6,7 +6,6 @@ from typing import Any, Literal, Protocol
 
 BEST, TIED = "* ", "† "
 """They open the cell of a column's best figure, and of one that cannot be told from it."""
-_BRIEF = ("precision", "arithmetic", "image_size", "device")
 _LONGEST_SHOWN = 500
 """A terminal leaves out a longer command, which would push the figures off the screen."""
 
@@ -172,8 +171,8 @@ class Repeat:
 
     def brief(self) -> tuple[str, list[str]]:
         """For a terminal: a sentence or two, and lines that must not be folded."""
-        facts = ", ".join(map(" ".join, _flat({key: self.facts[key] for key in _BRIEF})))
-        opening = f"To repeat it ({facts})" if facts else "To repeat it"
+        hashes = (f"{key} {self.facts[key]['hash'][:8]}" for key in ("model", "data"))
+        opening = f"To repeat it ({', '.join(filter(None, [self.facts['precision'], *hashes]))})"
         if self.command and len(self.command) <= _LONGEST_SHOWN:
             return " ".join([*self.notes, f"{opening}:"]), self.command.splitlines()
         where = [f"{opening}, take the command from --json or --page."] if self.command else []

@@ -45,7 +45,7 @@ def without_home(text: str) -> str:
 
 
 def join_command(words: Sequence[str]) -> str:
-    """A path in the user's home begins with ~. A shell expands that, and on Windows click does."""
+    """A path in the user's home begins with ~. A shell expands that, and on Windows rmtui does."""
     homes = [re.match(_home(), word) for word in words]
     rests = [word[home.end() :] if home else word for word, home in zip(words, homes, strict=True)]
     if sys.platform == "win32":

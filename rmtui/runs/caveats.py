@@ -76,7 +76,9 @@ def _reviews(run: Run) -> Iterator[str]:
     counts = ", ".join(f"{count:,} {name}" for name, count in found.counts.items() if count)
     reviews = f"the reviews of {counted(found.items, 'item')} of {run.data} ({counts})"
     if not found.applied:
-        if found.items:
+        if found.agree:
+            yield f"The labels already agree with {reviews}, so --reviews would change none."
+        elif found.items:
             yield (
                 f"These figures do not follow {reviews}. Where a command has --reviews, that "
                 "applies them, and `rmtui data export` writes the corrected data."

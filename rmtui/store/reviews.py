@@ -98,7 +98,8 @@ def correction_of(item: Item, reviews: Sequence[Review]) -> Correction | None:
     count = len(item.responses)
     if best and (count == 1 or best == frozenset(range(item.n_chosen))):
         return None
-    return Correction(sorted(range(count), key=lambda n: n not in best), len(best) % count)
+    order = sorted(range(count), key=lambda n: n not in best)
+    return Correction(order, len(best) if len(best) < count else 0)
 
 
 def corrected(item: Item, correction: Correction | None) -> Item:
@@ -119,7 +120,8 @@ def _reviewed(connection: Connection, run: Run, apply: bool) -> Reviewed:
     reviews = load_reviews(connection, (item.hash for item in items))
     found = {item.row: correction_of(item, reviews[item.hash]) for item in items}
     confirmed = [row for row, correction in found.items() if correction is None]
-    return Reviewed(apply, confirmed, {row: each for row, each in found.items() if each})
+    agree = all(corrected(item, found[item.row]) == item for item in items)
+    return Reviewed(apply, confirmed, {row: each for row, each in found.items() if each}, agree)
 
 
 def with_reviews(source: Store | Connection, runs: Iterable[Run], apply: bool) -> list[Run]:

@@ -50,6 +50,8 @@ class Reviewed:
     applied: bool = False
     confirmed: Sequence[int] = ()
     changed: Mapping[int, Correction] = field(default_factory=dict)
+    agree: bool = False
+    """The data has these labels already, as an export of them does."""
 
     @property
     def items(self) -> int:

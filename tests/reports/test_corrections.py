@@ -152,6 +152,7 @@ def test_an_export_is_scored_without_the_model(
         "tokens_evaluated": 0,
         "images_encoded": 0,
     }
+    assert any("already agree" in warning for warning in again["warnings"])
     keys = (*FIGURES, "calibration", "position")
     assert picked(again, keys) == picked(rmtui("report", "r", "--reviews", "--json").json, keys)
     rmtui("run", out, *model, "--name", "again", *second_store)

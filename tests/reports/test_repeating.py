@@ -147,6 +147,12 @@ def test_rules_and_reviews(rmtui, repeated, store):
     repeated(rmtui("report", "jury", "--json").json)
 
 
+def test_a_sweep_carries_it_for_each_run(rmtui, repeated):
+    models = (*RANDOM.split(), "--model", "baseline:longer", "--limit", 5, "--seed", 2)
+    for cell in rmtui("sweep", "own.jsonl", *models, "--json").json["cells"]:
+        repeated(cell, ["n", "headline", "interval"])
+
+
 def test_items_that_no_file_gives_come_from_the_store(rmtui, repeated):
     reports = [api.evaluate(api.from_rows(OWN), "baseline:random", seed=2).as_json()]
     two_seeds = api.ScorerSpec("baseline:random", seed=1)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shlex
 import shutil
 import threading
 from collections import Counter
@@ -127,6 +128,11 @@ def test_a_run_and_what_builds_on_it(rmtui, sql, scores, store, bundle, server, 
     assert sql(counts.format("served")) == sql(counts.format("own"))
     run = find_run(store, "served")
     assert run.identity["model"].keys() >= {"name", "file", "n_params", "template", "answers"}
+
+    words = shlex.split(report["repeat"]["command"])[1:]
+    assert words[words.index("--served-model") + 1] == "judge"
+    repeated = rmtui(*words, "--db", data.with_name("new.duckdb"), "--json").json
+    assert (repeated["accuracy"], repeated["work"]["items_reused"]) == (report["accuracy"], 0)
 
     with Proxy(server.port) as moved:  # the same model at another port
         again = rmtui("run", data, "--model", moved.url, "--name", "again", "--json").json

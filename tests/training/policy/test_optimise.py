@@ -1,5 +1,7 @@
 """`rmtui optimize` and `study --policy` on a tiny policy, with TRL and the real engine."""
 
+import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -65,7 +67,8 @@ def test_it_learns_and_after_a_kill_ends_where_it_would_have(
     assert [stage["step"] for stage in curve] == [0, 3, 6, 9]
     assert curve[0]["kl"] == 0 < curve[1]["kl"] < curve[-1]["kl"]
     assert curve[-1]["proxy_gain"]["low"] > 0
-    whole = rmtui(*optimize(*task, gold=tiny_bundle, name="whole"), "--json").json["curve"]
+    _, *again, _ = map(os.path.expanduser, shlex.split(found["repeat"]["command"]))
+    whole = rmtui(*again, "whole", "--json").json["curve"]  # the report's command, renamed
     assert whole == [stage | {"kl": pytest.approx(stage["kl"], rel=1e-4)} for stage in curve]
     means = sql(
         "SELECT avg(proxy) proxy, avg(gold) gold, avg(kl) kl, avg(length) length FROM rollouts "
