@@ -128,7 +128,7 @@ def _bundle(run: Run, model: UsedModel) -> Bundle:
 def _private(store: Store, runs: Sequence[Run]) -> list[str]:
     data = (path for run in runs for path in filter(None, run.data_path.split(os.pathsep)))
     models = (model.folder for run in runs for model in _models(run))
-    folders = {home().absolute(), *(Path(path).parent for path in (store.path, *data, *models))}
+    folders = {home().absolute(), store.path.parent, *(Path(p).parent for p in (*data, *models))}
     deep = {folder for folder in folders if len(folder.parts) > 2} | {Path.home()}
     return sorted(str(folder) for folder in deep if folder.name)
 

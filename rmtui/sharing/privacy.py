@@ -16,6 +16,12 @@ _LEADS_OUT = re.compile(r"^(?:[/\\~]|[A-Za-z]:)|(?:^|[/\\])\.\.(?:[/\\]|$)")
 _PSEUDONYM = re.compile(r"reviewer-[0-9a-f]{6}")
 _SCORING = ("special tokens", "special_tokens", "head", "vision", "files")
 """The objects of an identity or a manifest that can change a score."""
+_FREE_TEXT = re.compile(
+    "name|run|members|merged|policy|gold|data|backbone|served_model|owner|description|summary"
+    "|stopped|warnings|notes|data_notes"
+)
+"""The keys that people fill. Elsewhere, a login such as `rm` would spoil `rm-bench`."""
+_HOMES = ("/home/", "/Users/", "/root/", "\\Users\\")
 
 
 def leads_out(path: str) -> bool:
@@ -28,7 +34,7 @@ def _logins() -> list[str]:
     with suppress(KeyError, OSError):  # a container's user may have no name
         names.add(getpass.getuser())
         names.add(psutil.Process().username().rpartition("\\")[2])
-    return sorted(name for name in names if name and not name.isdecimal())
+    return sorted(name for name in names if name not in ("", "root") and not name.isdecimal())
 
 
 class Scrubber:
@@ -45,7 +51,8 @@ class Scrubber:
         )
         logins = "|".join(map(re.escape, _logins())) or "(?!)"
         self._login = re.compile(rf"(?<![^\W_])(?:{logins})(?![^\W_])", re.IGNORECASE)
-        self._tops = {re.split(r"(?<=[^/\\][/\\])", folder)[0] for folder in deep}
+        self._own_folder = re.compile(rf"(?<![^/\\])(?:{logins})(?![^/\\])")
+        self._tops = {*_HOMES} | {re.split(r"(?<=[^/\\][/\\])", folder)[0] for folder in deep}
         self._folders: dict[str, int] = {}
         self._reviewers: dict[str, str] = {}
 
@@ -64,9 +71,9 @@ class Scrubber:
         """Of the user's data, where other words, and paths that a text speaks of, must stay."""
         if _WHOLE.fullmatch(text):
             return self.path(text)
-        if self._login.fullmatch(text):
-            return SOMEONE
-        return self._paths_in(text) if any(top in text for top in self._tops) else text
+        if any(top in text for top in self._tops):
+            text = self._paths_in(text)
+        return self._own_folder.sub(SOMEONE, text)
 
     def reviewer(self, name: str) -> str:
         """Any name may be a login somewhere. Chance keeps those of different packs apart."""
@@ -96,5 +103,7 @@ class Scrubber:
                 return value
             return {self._paths_in(key): self.record(each, key) for key, each in value.items()}
         if isinstance(value, list):
-            return [self.record(each) for each in value]
-        return self.prose(value) if isinstance(value, str) else value
+            return [self.record(each, name) for each in value]
+        if isinstance(value, str):
+            return self.prose(value) if _FREE_TEXT.fullmatch(name) else self._paths_in(value)
+        return value

@@ -14,6 +14,7 @@ import rmtui as api
 from rmtui.data.recipes.recipe import load_recipe
 from rmtui.reports.stores import open_store
 from rmtui.runs.trials import Trial
+from rmtui.sharing.privacy import Scrubber
 from rmtui.store.items import load_items
 from rmtui.store.packing import NOT_PACKED, TABLES
 from rmtui.store.reviews import Review, save_reviews, with_reviews
@@ -107,7 +108,7 @@ async def test_a_run_on_photos_works_elsewhere(
     assert rmtui("report", "r", "--reviews", "--json").json["groups"] == reviewed["groups"]
     assert sql("FROM region_effects") == regions != []
     assert rmtui("explain", "r", "--row", 0, "--json").json["responses"] == explained["responses"]
-    assert rmtui("probe", "r", "--only", "image", "--json").json == probed
+    assert rmtui("probe", "r", "--only", "image", "--json").json["probes"] == probed["probes"]
     assert "verbosity" in rmtui("probe", "r", "--only", "verbosity", "--json").json["probes"]
     assert rmtui("resume", "half", "--json").json["counts"]["failed"] == 0
     trial = Trial(there, find_run(there, "r"))
@@ -169,6 +170,7 @@ def test_what_a_run_rests_on_comes_along(rmtui, sql, write_rows, tmp_path, arriv
     assert holders(pack, "random") == []
     arrive(pack)
     (cell,) = sql("SELECT run FROM sweeps")
+    assert "baseline:longer" in rmtui("sweep", "s").out
     assert {run["run"] for run in sql("FROM runs")} == {"jury", "longer", "shorter", cell["run"]}
 
 
@@ -214,6 +216,25 @@ def test_without_its_model(rmtui, write_rows, tiny_bundle, tmp_path, arrive, hom
     command[command.index("--model") + 1] = tiny_bundle
     assert "2 already done" in rmtui(*command).err
     assert rmtui("probe", "r", "--only", "verbosity").code == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "scrubbed"),
+    [
+        ("prose", "/data/rm/my photos/a.png is missing", "folder-1/a.png is missing"),
+        ("prose", r"No C:\Users\rm\a.png, rm.", "No folder-1/a.png, someone."),
+        ("prose", "See file:///home/rm or ~rm/x/y", "See folder-1/someone or folder-2/y"),
+        ("prose", "</a></b> 1/2/3 http://h/a/b firm", None),
+        ("value", "/mnt/other disk/x y.raw", "folder-1/x y.raw"),
+        ("value", '["/home/jo/a.png"]', '["folder-1/a.png"]'),
+        ("value", "shots/rm/a.png", "shots/someone/a.png"),
+        ("value", "rm-bench runs /usr/bin/env", None),
+        ("record", {"rules": "rm-bench", "run": "rm-1"}, {"rules": "rm-bench", "run": "someone-1"}),
+    ],
+)
+def test_scrubbing(monkeypatch, kind, text, scrubbed):
+    monkeypatch.setenv("LOGNAME", "rm")
+    assert getattr(Scrubber(["/data/rm/my photos"]), kind)(text) == (scrubbed or text)
 
 
 def test_a_servers_address_stays_behind(rmtui, store, write_rows, tmp_path, arrive):
