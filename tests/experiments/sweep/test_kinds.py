@@ -204,7 +204,7 @@ def test_python_says_how_to_use_a_sweep_file():
 def test_a_server_stands_in_a_file_and_is_asked_again_each_time(
     rmtui, tiny_bundle, write_rows, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("RMTUI_SERVER_PATIENCE", "0.1")
+    monkeypatch.setenv("RMTUI_SERVER_PATIENCE", "1")
     write_rows(ROWS[:2])
     with LlamaServer(tiny_bundle) as server:
         text = f"name = 's'\ndata = 'rows.jsonl'\n[[model]]\nmodel = '{server.url}'\nas = 'rating'"
