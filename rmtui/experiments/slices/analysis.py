@@ -177,7 +177,8 @@ def search(credits: Array, clusters: Sequence[str], candidates: Sequence[Candida
     def estimate(among: Array) -> Estimate:
         return proportion(credits[among], items.cluster[among])
 
-    findings, left = [], np.ones(size, dtype=bool)
+    findings: list[Finding] = []
+    left = np.ones(size, dtype=bool)
     for number in sorted(confirmed, key=lambda n: (-_strength(items, slices[[n]]), n)):
         if findings and items.test(slices[[number]], left) < _DISTINCT:
             continue

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from rmtui.analysis.fields import placed
+from rmtui.analysis.fields import Column, placed
 from rmtui.events import Event, Progress
 from rmtui.experiments.slices import candidates as make
 from rmtui.experiments.slices.analysis import FEWEST, Array, Candidate, search
@@ -33,7 +33,7 @@ def of_columns(stored: StoredRun, rows: Sequence[Scored], notes: list[str]) -> l
     ]
     chosen, rejected = np.array(sides).T
     found = list(make.of_column("subset", list(enumerate(r.subset for r in rows)), len(rows)))
-    counts = [(place, len(row.lengths)) for place, row in enumerate(rows)]
+    counts: Column = [(place, len(row.lengths)) for place, row in enumerate(rows)]
     found += make.of_column("the number of responses", counts, len(rows))
     results = []
     for name, values in data_columns(stored).items():

@@ -11,7 +11,8 @@ from textual.widgets import Static
 
 from rmtui.analysis.intervals import Estimate
 from rmtui.events import Event, Progress
-from rmtui.experiments.slices.report import ENCODED, SlicesReport, slices_report
+from rmtui.experiments.slices import ENCODED
+from rmtui.experiments.slices.report import SlicesReport, slices_report
 from rmtui.pages.plots import bar
 from rmtui.pages.styled import FAINT, one_line, plain
 from rmtui.pages.wording import share
