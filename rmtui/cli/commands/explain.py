@@ -1,6 +1,6 @@
 import click
 
-from rmtui.cli.options import TEXT_OUTPUT, current_store, shared, under
+from rmtui.cli.options import OUTPUT, current_store, given, refuse_figure, shared, under
 from rmtui.experiments.slices import ENCODED
 
 
@@ -14,7 +14,7 @@ from rmtui.experiments.slices import ENCODED
     help="Without --row: encode up to this many prompts, and as many images, to find clusters. "
     f"0 loads no model.  [default: {ENCODED}]",
 )
-@shared("--reviews", *TEXT_OUTPUT)
+@shared("--reviews", *OUTPUT)
 def command(run: str, row: int | None, limit: int | None, reviews: bool) -> None:
     """Find where RUN's model is weakest, or what drives the scores of one item.
 
@@ -32,6 +32,7 @@ def command(run: str, row: int | None, limit: int | None, reviews: bool) -> None
         return
     if reviews or limit is not None:
         raise click.UsageError("--reviews and --limit are for slices. Leave them out, or --row.")
+    refuse_figure(given("--page"))
     from rmtui.experiments.explanation.explaining import explain
     from rmtui.experiments.explanation.stored import report_of
     from rmtui.store.runs import find_run
