@@ -48,7 +48,7 @@ def append_item(path: Path, item: Item, roots: Iterable[Path]) -> int:
         if earlier and any(each.hash == item.hash for each in _read(path)):
             raise InputError(f"{path} has this item already. Edit it, or name another file.")
         folder = DraftFolder(draft.parent, roots)
-        row = {name: value for name, value in folder.row(item).items() if value is not None}
+        row = {name: value for name, value in folder.full_row(item).items() if value is not None}
         if folder.missing_images:
             raise InputError("An image has moved or changed since the run. Put it back or drop it.")
         gap = b"\n" if earlier and not earlier.endswith(b"\n") else b""

@@ -13,9 +13,11 @@ from typing import Any
 
 from filelock import FileLock
 
+from rmtui.data.exchanges import SYSTEMS
 from rmtui.data.files.table_rows import field_key
 from rmtui.data.formats.plain import FIELDS
 from rmtui.data.images import open_image
+from rmtui.data.labels import WINNER_FIELDS
 from rmtui.data.messages import is_conversation
 from rmtui.errors import InputError
 from rmtui.files import check_output, write_output
@@ -24,6 +26,8 @@ from rmtui.places import extracted_images_folder
 from rmtui.settings import RunSettings
 
 _PathOf = Callable[[Image], str]
+_READ = {*FIELDS, *WINNER_FIELDS, *SYSTEMS, "history", "tools", "functions"}
+"""Columns that the plain format would take for a part of the item, or for its label."""
 
 
 def plain_row(item: Item, path_of: _PathOf) -> dict[str, Any]:
@@ -32,6 +36,12 @@ def plain_row(item: Item, path_of: _PathOf) -> dict[str, Any]:
     names = {"id": item.id, "subset": item.subset}
     tools = {"tools": list(map(json.loads, item.tools))} if item.tools else {}
     return names | _prompt(item, path_of) | _responses(item, path_of) | extra | tools
+
+
+def _with_columns(row: dict[str, Any], item: Item) -> dict[str, Any]:
+    """One that would be read gets the prefix that the reader gives to a column it sets aside."""
+    read = _READ - {"gold", *WINNER_FIELDS} if "chosen" in row else _READ
+    return row | {f"unused_{n}" if field_key(n) in read else n: v for n, v in item.extra.items()}
 
 
 def unlabelled_row(item: Item, responses: Sequence[Content], folder: Path) -> dict[str, Any]:
@@ -127,6 +137,10 @@ class DraftFolder:
 
     def row(self, item: Item) -> dict[str, Any]:
         return plain_row(item, self._copy)
+
+    def full_row(self, item: Item) -> dict[str, Any]:
+        """With every column, also those whose names the plain format uses."""
+        return _with_columns(self.row(replace(item, extra={})), item)
 
     def write(self, rows: Iterable[Mapping[str, Any]]) -> None:
         # People read these files, so their letters are not escaped.

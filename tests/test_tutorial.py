@@ -1,6 +1,7 @@
 """Follows docs/tutorial.md as it is written, with the real model.
 
 Each `sh` block is run. The lines of a `text` block after it must be in its output, in their order.
+The rows of the table are played in the interface, on a terminal of 80x24.
 """
 
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 from walkthrough import interface
 
 TUTORIAL = Path(__file__).parent.parent / "docs" / "tutorial.md"
+KEYS = {"Enter": "\r", "Esc": "\x1b[27u", "Ctrl-K": "\x0b", "Ctrl-S": "\x13", "F5": "\x1b[15~"}
 
 
 def test_the_tutorial(rmtui, tmp_path, monkeypatch):
@@ -44,11 +46,16 @@ def follow(rmtui, line):
 
 def browse(arguments):
     environment = {**os.environ, "TERM": "xterm-256color", "RMTUI_IMAGES": "blocks"}
-    environment |= {"COLUMNS": "120", "LINES": "40"}  # pytest-xdist sets a smaller size
-    with interface([sys.executable, "-m", "rmtui", *arguments], env=environment) as terminal:
-        terminal.sees("It is orange.")
-        terminal.press("\r")
-        terminal.sees("Ambiguous")  # among the keys of an opened pair
+    environment |= {"COLUMNS": "80", "LINES": "24"}  # pytest-xdist sets another size
+    steps = re.findall(r"^\| (`.*?) \| .*? \| (`.*) \|$", TUTORIAL.read_text("utf-8"), re.MULTILINE)
+    assert len(steps) > 10
+    command = [sys.executable, "-m", "rmtui", *arguments]
+    with interface(command, size=(24, 80), env=environment) as terminal:
+        terminal.sees("1 of 2")
+        for keys, seen in (map(re.compile("`(.*?)`").findall, step) for step in steps):
+            terminal.press("".join(KEYS.get(key, key) for key in keys))
+            for words in seen:
+                terminal.sees(words)
         return terminal.text
 
 

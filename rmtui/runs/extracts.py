@@ -1,14 +1,11 @@
 """A run's items, written out as a data set in the plain format."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rmtui.data.exchanges import SYSTEMS
-from rmtui.data.files.table_rows import field_key
-from rmtui.data.formats.plain import FIELDS, REVIEWED
-from rmtui.data.labels import WINNER_FIELDS
+from rmtui.data.formats.plain import REVIEWED
 from rmtui.data.reading import load_dataset
 from rmtui.data.writing import DraftFolder, image_roots, new_data_folder
 from rmtui.errors import InputError
@@ -25,8 +22,6 @@ from rmtui.store.runs import Run, find_run
 
 _ITEMS_PER_READ = 2000
 _REVIEW_KEYS = ("verdict", "preferred_responses", "error_type", "note", "blind")
-_READ = {*FIELDS, *WINNER_FIELDS, *SYSTEMS, "history", "tools", "functions"}
-"""Columns that the plain format would take for a part of the item, or for its label."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +86,7 @@ def write_extract(
     def written(draft: DraftFolder) -> Iterator[dict[str, Any]]:
         for item, reviews in _reviewed_items(store, run, rows):
             labels.append((item.hash, item.n_chosen))
-            row = _with_columns(draft.row(replace(item, extra={})), item)
+            row = draft.full_row(item)
             yield row | _review_columns(run, item, reviews)
 
     with new_data_folder(folder, image_roots(run.data_path, run.settings, roots)) as draft:
@@ -110,12 +105,6 @@ def _reviewed_items(
             items = {item.row: item for item in StoredRun(connection, run).items(chunk)}
             reviews = load_reviews(connection, (item.hash for item in items.values()), tags=True)
         yield from ((items[row], reviews.get(items[row].hash, ())) for row in chunk)
-
-
-def _with_columns(row: dict[str, Any], item: Item) -> dict[str, Any]:
-    """One that would be read gets the prefix that the reader gives to a column it sets aside."""
-    read = _READ - {"gold", *WINNER_FIELDS} if "chosen" in row else _READ
-    return row | {f"unused_{n}" if field_key(n) in read else n: v for n, v in item.extra.items()}
 
 
 def _review_columns(run: Run, item: Item, reviews: Sequence[Review]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from rmtui.files import check_output, write_output
 from rmtui.identity import differences
 from rmtui.items import Item, Result
 from rmtui.runs.loaded import LoadedScorer
-from rmtui.runs.stored_scorer import recipe_of, spec_of
+from rmtui.runs.stored_scorer import recipe_of, require_models, require_unchanged, spec_of
 from rmtui.steps import Labels, labels_of
 from rmtui.store.database import Store
 from rmtui.store.loading import StoredRun
@@ -133,7 +133,7 @@ class Trial:
     def _ready(self, recipe: Recipe | None) -> LoadedScorer:
         spec = replace(self._spec, recipe=recipe)
         if self._scorer is None:
-            scorer = LoadedScorer(spec, on_event=lambda _: None)
+            scorer = LoadedScorer(require_models(self.run, spec), on_event=lambda _: None)
             then, now = self.run.identity.get("model"), scorer.about.identity.get("model")
             if differences({"model": then}, {"model": now}):
                 scorer.close()
@@ -171,6 +171,8 @@ class Trial:
             items, first = stored.items(list(before)), stored.first_scores
         items = [edited or item for item in items]
         try:
+            if scorer.about.needs_images:
+                require_unchanged(self.run, (image for item in items for image in item.images))
             after = scorer.results(items)
         except InputError as error:  # these lack a column or an image, which others may have
             after = [Result(item.row, "failed", detail=str(error)) for item in items]

@@ -88,10 +88,10 @@ class Terminal:
 
 
 @contextmanager
-def interface(command, **options):
+def interface(command, size=(40, 120), **options):
     """The TUI on a real terminal. It must end well when it is told to quit."""
     ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", *size, 0, 0))
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     process = subprocess.Popen(command, **streams, **options, start_new_session=True)
     os.close(theirs)

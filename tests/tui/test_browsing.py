@@ -196,5 +196,5 @@ def test_no_screen_loads_an_engine():
 
 async def test_a_click_on_a_key_in_the_last_line_presses_it(tui, two_runs):
     async with tui() as ui:
-        await ui.pilot.click("KeyBar", offset=(ui.text.splitlines()[-1].index("Compare"), 0))
+        await ui.pilot.click("KeyBar", offset=(ui.text.splitlines()[-2].index("Compare"), 0))
         await ui.sees("Compare with")

@@ -32,7 +32,7 @@ async def test_an_edit_scores_as_its_saved_item_does(
     )
     saved = tmp_path / "kept" / "pairs.jsonl"
     async with tui("r") as ui:
-        await ui.press("enter", "E", "tab", "tab")
+        await ui.press("enter", "E")
         assert "\x1b" not in ui.text
         await ui.enter("Quite another answer.", "escape")
         await ui.press("E", "f5")

@@ -27,7 +27,7 @@ from rmtui.tui.widgets.detail_tabs import response_name
 from rmtui.tui.widgets.reader import Reader
 from rmtui.tui.workspace import Workspace
 
-_WELCOME = "Change the text, and press F5 to see the new scores beside the run's. Tab moves on."
+_WELCOME = "F5 shows the edited item's scores beside the run's. Tab changes boxes."
 _SAVING = "It is added at the file's end, and its images are copied beside it."
 
 
@@ -70,11 +70,10 @@ def _table(attempt: Attempt, positions: list[int]) -> Text:
 
 
 class EditScreen(ModelScreen):
-    AUTO_FOCUS = "TextArea"
+    AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("f5,ctrl+r", "score", "Score", tooltip="Score the edited item", priority=True),
-        Binding("f6,ctrl+g", "images(False)", "Drop image", priority=True),
-        Binding("f7,ctrl+o", "images(True)", "Put image back", priority=True),
+        Binding("f4,ctrl+o", "images", "Image off/on", tooltip="Drop the images", priority=True),
         Binding("ctrl+s", "save", "Save as new item", priority=True),
         Binding("f1", "app.help", "Help"),
         Binding("question_mark", "app.help", "Help", show=False),
@@ -98,6 +97,8 @@ class EditScreen(ModelScreen):
 
     def on_mount(self) -> None:
         self._scores.border_title = "Scores"
+        last = [each for each in self.editors if each.passage.position == self._positions[-1]]
+        next(iter(last or self.editors), self._scores).focus()
         self._say(plain(_WELCOME, FAINT))
 
     @property
@@ -127,13 +128,10 @@ class EditScreen(ModelScreen):
         self._show_title()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action == "images":
-            return bool(self._item.images) and parameters != (self._with_images,)
-        return True
+        return action != "images" or bool(self._item.images)
 
-    def action_images(self, shown: bool) -> None:
-        self._with_images = shown
-        self.refresh_bindings()
+    def action_images(self) -> None:
+        self._with_images = not self._with_images
         self.action_score()
 
     def action_score(self) -> None:
@@ -190,7 +188,8 @@ class EditScreen(ModelScreen):
         if item.images:
             hints["Image root"] = "for images outside the data's folder"
         fields = [Field(label, typed.get(label, ""), hint) for label, hint in hints.items()]
-        self.app.push_screen(Form("Save as a new item", fields, accept, _SAVING, problem))
+        title = "Save as a new item" + ("" if self._with_images else ", with no image")
+        self.app.push_screen(Form(title, fields, accept, _SAVING, problem))
 
 
 def open_editor(screen: BaseScreen, details: ItemDetails, positions: list[int]) -> None:

@@ -78,11 +78,12 @@ class ExplainedView(ItemView):
             return
         item, position, lines = prepared.details.item, self.sides[self.side], list(self.remarks)
         if effects := self._effects(position):
-            said = plain(" ".join(findings(effects)))
-            lines.append(Text.assemble(response_name(item, position), ": ", said))
+            lines += map(plain, findings(effects))
         lines += (plain(note, "yellow") for note in self.explanation.notes)
-        lines.append(plain("Prompt  ", "bold blue") + conversation(item, prepared.gallery))
-        self.prompt.border_title, self.prompt.border_subtitle = "Effects", _LEGEND
+        heading = plain("\nPrompt  " if lines else "Prompt  ", "bold blue")
+        lines.append(heading + conversation(item, prepared.gallery))
+        self.prompt.border_title = plain("Effects on ") + response_name(item, position)
+        self.prompt.border_subtitle = _LEGEND
         self.prompt.show(Text("\n").join(lines), keep_place=True)
         self.show_responses(keep_place=True)
 
@@ -103,6 +104,7 @@ class ExplainScreen(ModelScreen):
         super().__init__(workspace)
         self._prepared, self._sides = prepared, list(sides)
         self.view = ExplainedView(workspace)
+        self._has_ended = False
         self.body = [self.view]
 
     def on_mount(self) -> None:
@@ -113,8 +115,11 @@ class ExplainScreen(ModelScreen):
             view.side = int(scores[view.sides[1]] > scores[view.sides[0]])
         view.panes[view.side].focus()
         view.redraw()
-        self.ask(self._explained(), self._heard, self._ended)
-        self._show_title("Loading the model…")
+
+    def on_screen_resume(self) -> None:
+        if not (self.is_asking or self._has_ended):
+            self.ask(self._explained(), self._heard, self._ended)
+            self._show_title("Starting…")
 
     def _explained(self) -> Generator[Event | Explanation, None, None]:
         workspace, details = self.workspace, self._prepared.details
@@ -138,6 +143,7 @@ class ExplainScreen(ModelScreen):
         self.view.redraw()
 
     def _ended(self, problem: str) -> None:
+        self._has_ended = True
         self._show_title("")
         if problem:
             self.complain(problem)
@@ -183,4 +189,5 @@ class ExplainScreen(ModelScreen):
             self.maximize(pane, container=False)
 
     def action_edit(self) -> None:
+        self.halt()  # or the editor would wait for the model
         open_editor(self, self._prepared.details, self.view.sides)

@@ -1,7 +1,7 @@
 """A run's accuracy by any column or tag, or its weak slices. Each opens as a list of its items."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -108,7 +108,7 @@ class GroupsScreen(ModelScreen):
         search = partial(
             slices_report, workspace.store, self._run.name, reviews=workspace.corrected
         )
-        yield (yield from search(limit=0))
+        yield replace((yield from search(limit=0)), notes=[])
         workspace.unload()
         yield (yield from search(limit=ENCODED))
 

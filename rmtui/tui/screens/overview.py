@@ -30,7 +30,7 @@ def _in_columns(page: Page, run: Run, console: Console, width: int) -> Text:
     count = max(1, (width + _GAP) // (_COLUMN_WIDTH + _GAP))
     each = (width - _GAP * (count - 1)) // count
     columns: list[list[Text]] = [[] for _ in range(count)]
-    for section in page.sections:
+    for section in page.all_sections:
         heading = one_line(section.title, "bold blue")
         heading.append(f" {'─' * each}" if section.title else "─" * each, FAINT)
         body = section_lines(replace(section, title=""), console, each)

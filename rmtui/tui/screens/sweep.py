@@ -17,7 +17,7 @@ from rmtui.reports.leaderboard import LEGEND, figure_text
 from rmtui.reports.marks import group_plot
 from rmtui.store.sweeps import sweep_names
 from rmtui.tui.fetching import reading
-from rmtui.tui.screens.base import BACK, BaseScreen
+from rmtui.tui.screens.base import BACK, LABELS, BaseScreen
 from rmtui.tui.screens.dialogs import pick
 from rmtui.tui.screens.overview import OverviewScreen
 from rmtui.tui.widgets.grid import Column, Grid
@@ -95,6 +95,7 @@ class SweepScreen(BaseScreen):
     AUTO_FOCUS = "Grid"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("o", "overview", "Overview", tooltip="The overview of the cell's run"),
+        LABELS,
         Binding("y", "copy", "Copy the name of the cell's run", show=False),
         BACK,
     ]
@@ -109,7 +110,8 @@ class SweepScreen(BaseScreen):
         self._details.border_subtitle = plain(LEGEND.replace("a paired test", "a test"))
 
     def reload(self) -> None:
-        self.fetch(partial(build_sweep, name=self._sweep.name), self._show)
+        work = partial(build_sweep, name=self._sweep.name, reviews=self.workspace.corrected)
+        self.fetch(work, self._show)
 
     def _show(self, sweep: Sweep) -> None:
         self._sweep, data = sweep, sweep.data

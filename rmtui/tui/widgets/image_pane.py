@@ -58,6 +58,7 @@ class HalfBlocks(Widget):
         super().__init__()
         self._image: Image | None = None
         self._fitted: Image | None = None
+        self._fitted_to = (0, 0)
         self.patches: Sequence[Patch] = ()
 
     @property
@@ -69,14 +70,12 @@ class HalfBlocks(Widget):
         self._image, self._fitted = image, None
         self.refresh()
 
-    def on_resize(self) -> None:
-        self._fitted = None
-
     def render_line(self, y: int) -> Strip:
         (width, height), style = self.size, self.rich_style
         if self._image is None or not (width and height):
             return Strip.blank(width, style)
-        if self._fitted is None:
+        if self._fitted is None or self._fitted_to != self.size:
+            self._fitted_to = self.size
             scale = min(width / self._image.width, 2 * height / self._image.height)
             columns, rows = round(self._image.width * scale), round(self._image.height * scale / 2)
             self._fitted = self._image.resize((max(1, columns), 2 * max(1, rows)), Resampling.BOX)

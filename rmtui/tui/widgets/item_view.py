@@ -274,7 +274,7 @@ class ItemView(Widget):
             needed = free
         top = 2 + self.prompt.lines_at(width - (image_width if pictured else 0) - _FRAME)
         if pictured and not beside:
-            top = max(top, height * 3 // 5)
+            top = max(top, height * (4 if self.explains else 3) // 5)
         top = max(3, min(top, max(free * 2 // 5, free - needed)))
         rows = f"{top} 1fr" if bare else f"{top} {max(3, min(needed, free - top))} 1fr"
         self.picture.styles.row_span = len(rows.split()) if beside else 1
