@@ -60,7 +60,7 @@ class Grouping:
             return Section(title, ["No item counts, so there are no groups."])
         if len(self.groups) > _SHOWN:
             words.append(
-                f"These are the {_SHOWN} largest of {len(self.groups):,} groups. See --json for more."
+                f"These are the {_SHOWN} largest of {len(self.groups):,} groups. --json has more."
             )
         words += self.remarks()
         kind = shortened(self.field)
