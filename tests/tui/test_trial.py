@@ -2,6 +2,7 @@
 
 import psutil
 import pytest
+from llama_server import LlamaServer
 
 from rmtui.data.recipes.recipe import Recipe, builtin_recipes, load_recipe, parse_recipe
 from rmtui.data.recipes.writing import recipe_text
@@ -90,3 +91,25 @@ async def test_an_item_shows_its_criteria(tui, rmtui, write_rows, tiny_bundle, s
     async with tui("r", size=(100, 40)) as ui:
         await ui.press("enter")
         await ui.sees("weight  criterion", "2  [b]Kind", "-1  Rude")
+
+
+async def test_a_judge_behind_a_server_is_run_and_edited(tui, write_rows, tiny_bundle, sql):
+    data = write_rows([{"prompt": "Q", "chosen": "a b", "rejected": "a b"}])
+    with LlamaServer(tiny_bundle, "--ctx-size", 1024) as server:
+        async with tui() as ui:
+            await ui.press("n")
+            await ui.enter(str(data), "down")
+            await ui.enter(f"{server.url}?key=secret")
+            await ui.sees("takes no key")
+            await ui.enter(server.url)
+            await ui.sees("server-rows", "done")
+            await ui.press("enter", "enter", "E")
+            await ui.enter("c d e", "f5")
+            await ui.sees("In the run", "Change")
+            assert not ui.notices.replace("server-rows is done.", "")
+            await ui.press("escape", "T", "f5")
+            await ui.sees("Row 0: still wrong")
+            await ui.press("escape", "x")
+            await ui.until(lambda: not ui.screen.is_asking)
+            ui.app.workspace.unload()
+    assert len(sql("FROM explanations")) == 2
