@@ -54,7 +54,7 @@ def _or(run: Run) -> str:
 
 def resumed_spec(store: Store, name: str | None, spec: ScorerSpec) -> ScorerSpec:
     """For a run that exists, the default of `--arithmetic` is the one that it has on record."""
-    if name and not spec.arithmetic and (runs := list_runs(store, [name])):
+    if name and not (spec.arithmetic or spec.is_served) and (runs := list_runs(store, [name])):
         return replace(spec, arithmetic=runs[0].identity.get("arithmetic"))
     return spec
 
