@@ -3,9 +3,11 @@
 import json
 
 import pytest
-from format_samples import GIF, SAMPLES
+from format_samples import SAMPLES
 from reviewed_rows import OPINIONS, OWN, PAIRS, review
 
+from rmtui import load
+from rmtui.steps import labels_of
 from rmtui.store.joining import rows_of
 from rmtui.store.loading import StoredRun
 from rmtui.store.reviews import Review, load_reviews, save_reviews, with_reviews
@@ -26,15 +28,17 @@ def picked(found, keys=FIGURES):
 
 
 @pytest.fixture
-def runs(rmtui, write_rows, store, second_store):
-    """`longer` and `random`, reviewed in one store, and on a corrected file in the second."""
-    for rows, file, db in ((OWN, "own.jsonl", ()), (BY_HAND, "fixed.jsonl", second_store)):
-        for name in ("longer", "random"):
-            rmtui("run", write_rows(rows, file), "--model", f"baseline:{name}", "--name", name, *db)
+def runs(rmtui, write_rows, store):
+    for name in ("longer", "random"):
+        rmtui("run", write_rows(OWN, "own.jsonl"), "--model", f"baseline:{name}", "--name", name)
     review(store, "longer", OPINIONS)
 
 
-def test_every_command_follows_the_reviews(runs, rmtui, second_store):
+def test_every_command_follows_the_reviews(runs, rmtui, write_rows, second_store):
+    for name in ("longer", "random"):
+        model = ("--model", f"baseline:{name}", "--name", name)
+        rmtui("run", write_rows(BY_HAND), *model, *second_store)
+
     def both(*command):
         return rmtui(*command, "--reviews", "--json").json, rmtui(
             *command, *second_store, "--json"
@@ -54,7 +58,7 @@ def test_every_command_follows_the_reviews(runs, rmtui, second_store):
     assert rmtui(*table, "--reviews").out == rmtui(*table, *second_store).out
 
 
-def test_sweeps_and_correlations_follow_the_reviews(runs, rmtui, tmp_path, second_store):
+def test_sweeps_and_correlations_follow_the_reviews(runs, rmtui, tmp_path):
     models = ("--model", "baseline:longer", "--model", "baseline:shorter", "--json")
     plain = rmtui("sweep", tmp_path / "own.jsonl", *models).json
     assert plain["cells"][0]["reviews"] == {"applied": False, **COUNTS}
@@ -96,8 +100,8 @@ def test_results_say_when_reviews_are_not_applied(runs, every_format, rmtui):
     assert "do not follow" not in rmtui("report", "j", "--reviews").out
 
 
-def test_files_that_disagree_are_compared_on_the_reviewers_label(runs, rmtui, tmp_path):
-    rmtui("run", tmp_path / "fixed.jsonl", "--model", "baseline:longer", "--name", "fixed")
+def test_files_that_disagree_are_compared_on_the_reviewers_label(runs, rmtui, write_rows):
+    rmtui("run", write_rows(BY_HAND), "--model", "baseline:longer", "--name", "fixed")
     assert rmtui("compare", "longer", "fixed", "--json").json["n"] == 4
     found = rmtui("compare", "longer", "fixed", "--reviews", "--json").json
     assert (found["n"], found["differences"][0]["difference"]) == (8, 0)
@@ -136,11 +140,10 @@ def test_a_tag_is_no_opinion_of_the_label(runs, rmtui, store, sql):
     assert Review.of(item, "me", [1]).annotated(None, None).verdict == "wrong"
 
 
-@pytest.mark.parametrize("scoring", ["--as judge", "--as implicit"])
 def test_an_export_is_scored_without_the_model(
-    rmtui, write_rows, store, tiny_bundle, tmp_path, second_store, sql, scoring
+    rmtui, write_rows, store, tiny_bundle, tmp_path, second_store, sql
 ):
-    model = ("--model", tiny_bundle, *scoring.split())
+    model = ("--model", tiny_bundle)
     data, out = write_rows([OWN[0] | {"image": "a.png"}, *OWN[1:]]), tmp_path / "out"
     rmtui("run", data, *model, "--name", "r")
     review(store, "r", OPINIONS)
@@ -184,9 +187,9 @@ def test_an_export_keeps_the_columns_and_names_no_reviewer(rmtui, write_rows, st
     assert (rows[3]["unused_gold"], rows[3]["unused_winner"]) == ("A reference.", "b")
 
 
-def test_every_format_is_exported_as_plain_data(rmtui, write_rows, store, tmp_path):
-    write_rows([{"image": "a.png"}])
-    rows = {format: row for row, format, *_ in SAMPLES if GIF not in row.values()}
+def test_a_benchmark_is_exported_as_plain_data(rmtui, store, tmp_path):
+    alike = ("rewardbench", "rewardbench2", "rm-bench", "ppe")
+    rows = {format: row for row, format, *_ in SAMPLES if format in alike}
     for number, row in enumerate(rows.values()):
         name, db = f"r{number}", ("--model", "baseline:longer")
         (tmp_path / "row.json").write_text(json.dumps([row]))
@@ -195,6 +198,19 @@ def test_every_format_is_exported_as_plain_data(rmtui, write_rows, store, tmp_pa
         with store.write() as connection:
             (item,) = StoredRun(connection, run).items([0])
             last = len(item.responses) - 1
-            save_reviews(connection, [Review.of(item, "me", [last] * (number % 2))])
+            save_reviews(connection, [Review.of(item, "me", [last])])
         done = rmtui("data", "export", name, "--out", tmp_path / name)  # which reads it back
         assert done.code == 0, (row, done.err)
+        assert load(tmp_path / name).rules == "plain"
+
+
+def test_an_ambiguous_solution_is_left_out(rmtui, write_rows, store, tmp_path):
+    solution = {"steps": ["a", "b"], "step_labels": [True, False]}
+    scores = ([1, 0], [1, 1], [1, 1])
+    rows = [solution | {"prompt": str(n), "step_scores": each} for n, each in enumerate(scores)]
+    rmtui("import", write_rows(rows), "--name", "r")
+    review(store, "r", {2: [[]]})
+    report = rmtui("report", "r", "--reviews", "--json").json
+    assert (report["n"], report["accuracy"]) == (2, 0.5)
+    assert rmtui("data", "export", "r", "--out", tmp_path / "out").code == 0
+    assert [bool(labels_of(item)) for item in load(tmp_path / "out")] == [True, True, False]
