@@ -25,7 +25,7 @@ from rmtui.sharing.rows import Departure, image_name, scorers_in
 from rmtui.store.database import Store
 from rmtui.store.items import locate_images
 from rmtui.store.journal import Journal
-from rmtui.store.packing import TABLES, LeanStore, Share
+from rmtui.store.packing import TABLES, Share
 from rmtui.store.runs import Run, find_runs, hold_run, list_runs
 from rmtui.store.sweeps import load_slots
 
@@ -141,7 +141,7 @@ def plan_pack(
             with hold_run(store, run.name):
                 journal.flush()
     runs = _chosen(store, names)
-    with LeanStore(store.path).read() as connection:
+    with store.read() as connection:
         share = Share(connection, runs)
         keys, reviewers = share.distinct("images", "image"), share.distinct("reviews", "reviewer")
         paths = locate_images(connection, keys, runs[0].data_path)

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Generator, Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from rmtui.bundle import MANIFEST, VERIFICATION, Bundle
@@ -16,7 +17,7 @@ from rmtui.sharing.archive import PackWriter, file_chunks, writing
 from rmtui.sharing.contents import Contents
 from rmtui.sharing.privacy import Scrubber
 from rmtui.store.database import Store
-from rmtui.store.packing import TABLES, LeanStore, Share
+from rmtui.store.packing import TABLES, PackingStore, Share, within_memory
 from rmtui.store.runs import read_runs
 
 
@@ -52,7 +53,7 @@ def _add_model(writer: PackWriter, name: str, bundle: Bundle, scrubber: Scrubber
 
 def _add_all(writer: PackWriter, store: Store, contents: Contents) -> Iterator[Progress]:
     runs, departure = contents.runs, contents.departure
-    with LeanStore(store.path).read() as connection:
+    with store.read() as connection:
         now = read_runs(connection, [run.run_id for run in runs], by="run_id")
         if {(r.name, r.updated) for r in now} != {(r.name, r.updated) for r in runs}:
             raise InputError("A run has changed since it was listed. Pack it again.")
@@ -70,13 +71,13 @@ def _add_all(writer: PackWriter, store: Store, contents: Contents) -> Iterator[P
         _add_model(writer, name, bundle, departure.scrubber)
 
 
-def write_pack(store: Store, contents: Contents, out: Path) -> Generator[Event, None, None]:
+def _write(store: Store, contents: Contents, out: Path, limited: bool) -> Iterator[Event]:
     private = [folder + os.sep for folder in contents.private]
     with (
         drafted_result(out, digest(out.name), store, ()) as draft,
         writing(draft, private) as writer,
     ):
-        yield from _add_all(writer, store, contents)
+        yield from _add_all(writer, PackingStore(store.path, limited), contents)
     if mentions := writer.mentions:
         name, folder = next(iter(mentions.items()))
         more = f", and so do {len(mentions) - 1:,} more files" * (len(mentions) > 1)
@@ -85,3 +86,7 @@ def write_pack(store: Store, contents: Contents, out: Path) -> Generator[Event, 
             "wrote or is, and the scores rest on it. Look at it before you pass the pack on.",
             warning=True,
         )
+
+
+def write_pack(store: Store, contents: Contents, out: Path) -> Generator[Event, None, None]:
+    yield from within_memory(partial(_write, store, contents, out))

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Generator, Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from rmtui.bundle import MANIFEST, VERIFICATION, Bundle
@@ -17,9 +18,9 @@ from rmtui.reports.stores import open_store
 from rmtui.sharing.archive import PackError, PackReader, reading
 from rmtui.sharing.privacy import leads_out
 from rmtui.sharing.rows import Arrival
-from rmtui.store.database import QueryError, insert
+from rmtui.store.database import QueryError, Store, insert
 from rmtui.store.items import save_previews
-from rmtui.store.packing import LeanStore, Row, table_names
+from rmtui.store.packing import PackingStore, Row, table_names, within_memory
 from rmtui.store.runs import list_runs
 
 _BYTES_PER_WRITE = 4 * 2**20
@@ -72,10 +73,10 @@ def _batches(pack: PackReader, name: str) -> Iterator[list[Row]]:
     yield rows
 
 
-def _write_tables(pack: PackReader, path: Path, arrival: Arrival) -> Iterator[Progress]:
+def _write_tables(pack: PackReader, empty: Store, arrival: Arrival) -> Iterator[Progress]:
     """Into the schema that they came from, from which the migrations then take them."""
     names = pack.names("tables")
-    with LeanStore(path, pack.index.schema).kept_open(writing=True) as store:
+    with empty.kept_open(writing=True) as store:
         with store.read() as connection:
             known = table_names(connection)
         for done, name in enumerate(names, 1):
@@ -87,8 +88,8 @@ def _write_tables(pack: PackReader, path: Path, arrival: Arrival) -> Iterator[Pr
             yield Progress("Tables", done, len(names))
 
 
-def _write_previews(pack: PackReader, path: Path) -> None:
-    store, names = LeanStore(path), pack.names("previews")
+def _write_previews(pack: PackReader, store: Store) -> None:
+    names = pack.names("previews")
     for start in range(0, len(names), 200):
         jpegs = {
             PurePosixPath(name).stem: pack.whole(name, _LARGEST_PREVIEW)
@@ -101,6 +102,12 @@ def _write_previews(pack: PackReader, path: Path) -> None:
             save_previews(connection, jpegs)
 
 
+def _write_store(pack: PackReader, path: Path, out: Path, limited: bool) -> Iterator[Progress]:
+    path.unlink(missing_ok=True)  # from a try that had too little memory
+    yield from _write_tables(pack, PackingStore(path, limited, pack.index.schema), Arrival(out))
+    _write_previews(pack, PackingStore(path, limited))
+
+
 def unpack(file: Path, out: Path) -> Generator[Event, None, list[str]]:
     """Returns the names of the runs. The folder appears whole, or not at all."""
     out = out.expanduser().resolve()
@@ -110,8 +117,7 @@ def unpack(file: Path, out: Path) -> Generator[Event, None, list[str]]:
             path = draft.path / default_store().name
             try:
                 yield from _write_files(pack, draft.path)
-                yield from _write_tables(pack, path, Arrival(out))
-                _write_previews(pack, path)
+                yield from within_memory(partial(_write_store, pack, path, out))
                 with (store := open_store(path)).write():  # which migrates, and adds the headlines
                     pass
                 names = [run.name for run in list_runs(store)]

@@ -1,15 +1,19 @@
 """The rows that belong to some runs, on their way out of a store and into a new one."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rmtui.errors import InputError
+from rmtui.events import Event
 from rmtui.store.database import (
     CONFIG,
     INTEGERS,
     STRINGS,
     Connection,
+    QueryError,
     Store,
     literal,
     records,
@@ -111,19 +115,28 @@ NOT_PACKED = ("migrations", "headlines", "image_copies", "previews")
 """The new store makes the first two, needs no other paths, and gets the previews as files."""
 
 _ROWS_PER_READ = 512
+_LIMITS = {"memory_limit": "160MB", "threads": 1}
+_OUT_OF_MEMORY = re.compile("Out of Memory|failed to (pin|allocate)|could not allocate")
 
 
-class LeanStore(Store):
-    """DuckDB keeps all that it has read or written in memory, unless it is given a limit.
+def within_memory(work: Callable[[bool], Iterator[Event]]) -> Iterator[Event]:
+    """DuckDB keeps all that it has read or written in memory, unless it is given a limit. Rows of
+    many megabytes do not fit that, and the work then starts again without one."""
+    try:
+        yield from work(True)
+        return
+    except (QueryError, InputError) as error:
+        if not _OUT_OF_MEMORY.search(str(error)):
+            raise
+    yield from work(False)
 
-    With `schema`, it is a store as the rmtui with that many migrations made it.
-    """
 
-    config = CONFIG | {"memory_limit": "160MB", "threads": 1}
+class PackingStore(Store):
+    """With `schema`, it is a store as the rmtui with that many migrations made it."""
 
-    def __init__(self, path: Path, schema: int | None = None) -> None:
+    def __init__(self, path: Path, limited: bool, schema: int | None = None) -> None:
         super().__init__(path)
-        self._schema = schema
+        self.config, self._schema = CONFIG | (_LIMITS if limited else {}), schema
 
     def _pending(self, connection: Connection) -> dict[int, str]:
         pending = super()._pending(connection)

@@ -1,6 +1,7 @@
 """What is packed works elsewhere, and holds nothing of the machine that it came from."""
 
 import json
+import random
 import shlex
 import shutil
 import zipfile
@@ -15,6 +16,7 @@ from rmtui.data.recipes.recipe import load_recipe
 from rmtui.reports.stores import open_store
 from rmtui.runs.trials import Trial
 from rmtui.sharing.privacy import Scrubber
+from rmtui.store import packing
 from rmtui.store.items import load_items
 from rmtui.store.packing import NOT_PACKED, TABLES
 from rmtui.store.reviews import Review, save_reviews, with_reviews
@@ -125,7 +127,7 @@ async def test_a_run_on_photos_works_elsewhere(
     store.path = there.path
     async with tui("r") as ui:
         await ui.press("enter")
-        await ui.sees("Margin")
+        await ui.sees("Chosen", "▀▀▀")
 
 
 def test_every_kind_of_run_and_finding_arrives(rmtui, sql, tmp_path, arrive):
@@ -235,6 +237,16 @@ def test_without_its_model(rmtui, write_rows, tiny_bundle, tmp_path, arrive, hom
 def test_scrubbing(monkeypatch, kind, text, scrubbed):
     monkeypatch.setenv("LOGNAME", "rm")
     assert getattr(Scrubber(["/data/rm/my photos"]), kind)(text) == (scrubbed or text)
+
+
+@pytest.mark.no_shortcuts
+def test_rows_that_need_more_memory(rmtui, sql, write_rows, tmp_path, arrive, monkeypatch):
+    monkeypatch.setitem(packing._LIMITS, "memory_limit", "4MB")
+    prompt = random.randbytes(2**21).hex()
+    rmtui("run", write_rows(pairs(1, prompt=prompt)), *LONGER, "--name", "r")
+    rmtui("pack", "r", "--out", pack := tmp_path / "pack")
+    arrive(pack)
+    assert sql("SELECT prompt FROM items") == [{"prompt": prompt}]
 
 
 def test_a_servers_address_stays_behind(rmtui, store, write_rows, tmp_path, arrive):
