@@ -15,6 +15,8 @@ LABELS = "step_labels"
 """The item's column that says of each step whether it is valid, or has None where nobody did."""
 HARNESS = "harness"
 """The item's column that names a benchmark whose own code lays its steps out in another way."""
+STEP_RULES = ("stepwise", "processbench", "prmbench")
+"""The rules of data whose labels are on steps. The first are rmtui's own."""
 
 Labels = Sequence[bool | None]
 

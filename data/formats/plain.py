@@ -25,7 +25,7 @@ from rmtui.items import Item
 FIELDS = ("prompt", "chosen", "rejected", "responses", "gold", "image", "images", "id", "subset")
 SIDES = ("chosen", "rejected")
 REVIEWED = "label_review"
-"""Every row of `rmtui data export` has it. Such a file is plain, whichever benchmark it is from."""
+"""Every row of `rmtui data export` has it. Such a file is no benchmark's any more."""
 
 Reader = Callable[[Record, ImageFiles, Sides], Exchange]
 

@@ -67,8 +67,9 @@ def resembling(record: Record) -> Format | None:
 
 
 def recognise(record: Record) -> Format | None:
-    if record.has(plain.REVIEWED) and plain.recognises(record):
-        return plain.FORMAT
+    for format in (plain.FORMAT, FORMATS["stepwise"]) if record.has(plain.REVIEWED) else ():
+        if format.recognises(record):
+            return format
     # With --label, a file is the user's own, however much it looks like a benchmark.
     asked = sorted(
         FORMATS.values(), key=lambda format: not (record.meanings and format.takes_labels)

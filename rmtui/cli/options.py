@@ -343,7 +343,7 @@ _declare(
     help=f"{', '.join(rules.NAMES[:-1])} or {rules.NAMES[-1]}.  "
     "[default: those of the data's benchmark]",
 )
-_declare("--reviews", is_flag=True, help="Use the reviewers' labels, under the plain rules.")
+_declare("--reviews", is_flag=True, help="Use the reviewers' labels, and no benchmark's rules.")
 _declare(
     "--out",
     type=NEW_FILE,

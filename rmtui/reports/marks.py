@@ -69,10 +69,10 @@ def rules_for(runs: Sequence[Run], name: str | None = None) -> Rules:
     usual = {run.usual_rules for run in runs}
     if name is None:
         return rules_named(usual.pop() if len(usual) == 1 else "plain")
-    if rules_named(name) is not plain.RULES and runs[0].reviews.applied:
+    if runs[0].reviews.applied and rules_named(name).name not in ("plain", *usual):
         raise InputError(
-            f"The {name} rules rest on their benchmark's own labels, so --reviews uses the plain "
-            "rules. Leave out one of the two options."
+            f"The {name} rules rest on their benchmark's own labels, so --reviews uses the "
+            f"{runs[0].usual_rules} rules. Leave out one of the two options."
         )
     return rules_named(name)
 

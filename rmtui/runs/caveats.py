@@ -84,7 +84,7 @@ def _reviews(run: Run) -> Iterator[str]:
                 "applies them, and `rmtui data export` writes the corrected data."
             )
         return
-    rules = "" if run.rules == "plain" else f" The plain rules stand in for the {run.rules} rules."
+    rules = f" The {run.rules} rules do not apply." * (run.rules != run.usual_rules)
     if found.items:
         yield f"These figures follow {reviews}, and not the data's labels alone.{rules}"
     else:

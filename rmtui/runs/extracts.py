@@ -9,12 +9,13 @@ from rmtui.data.formats.plain import REVIEWED
 from rmtui.data.reading import load_dataset
 from rmtui.data.writing import DraftFolder, image_roots, new_data_folder
 from rmtui.errors import InputError
-from rmtui.items import Item
+from rmtui.items import Item, text_of
 from rmtui.pages.model import NextStep, Page
 from rmtui.pages.wording import counted
 from rmtui.places import extracted_images_folder
 from rmtui.runs.commands import in_own_store, run_words
 from rmtui.runs.stored_scorer import spec_of
+from rmtui.steps import BLANK_LINE, STEP_RULES, steps_of
 from rmtui.store.database import Store
 from rmtui.store.loading import StoredRun
 from rmtui.store.reviews import Review, load_reviews, with_reviews
@@ -37,8 +38,8 @@ class Extract:
             yield f"{counted(self.missing_images, 'image')} could not be copied: moved or changed."
         if run.done < run.selected:
             yield f"Only the {run.done:,} finished items of its {run.selected:,} are written."
-        if run.rules != "plain":
-            yield f"The folder is read under the plain rules, and not the {run.rules} rules."
+        if run.rules != run.usual_rules:
+            yield f"The folder has the {run.usual_rules} rules, and not the {run.rules} rules."
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -87,6 +88,8 @@ def write_extract(
         for item, reviews in _reviewed_items(store, run, rows):
             labels.append((item.hash, item.n_chosen))
             row = draft.full_row(item)
+            if run.reviews.applied and run.rules in STEP_RULES:
+                row = _in_steps(row, item)
             yield row | _review_columns(run, item, reviews)
 
     with new_data_folder(folder, image_roots(run.data_path, run.settings, roots)) as draft:
@@ -105,6 +108,12 @@ def _reviewed_items(
             items = {item.row: item for item in StoredRun(connection, run).items(chunk)}
             reviews = load_reviews(connection, (item.hash for item in items.values()), tags=True)
         yield from ((items[row], reviews.get(items[row].hash, ())) for row in chunk)
+
+
+def _in_steps(row: dict[str, Any], item: Item) -> dict[str, Any]:
+    read = ("steps", "completions", "labels", "error_steps")
+    kept = {f"unused_{n}" if n in read else n: v for n, v in row.items() if n != "responses"}
+    return kept | {"steps": list(map(text_of, steps_of(item.responses[0], BLANK_LINE)))}
 
 
 def _review_columns(run: Run, item: Item, reviews: Sequence[Review]) -> dict[str, Any]:

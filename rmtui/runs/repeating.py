@@ -192,9 +192,8 @@ def _facts(run: Run) -> dict[str, Any]:
 def repeat_of(run: Run, rules: str | None = None, **shown: Any) -> Repeat:
     """For figures under `rules`, and the run's reviews. `shown` are more options of `report`."""
     script, recipe = _Script(run), recipe_of(run)
-    if not script.has_reviews:
-        shown["reviews"] = run.reviews.applied
-        shown["rules"] = None if rules == run.usual_rules else rules
+    shown["reviews"] = run.reviews.applied and not script.has_reviews
+    shown["rules"] = None if rules == run.usual_rules else rules
     if option_words(shown):
         script.lines.append(_on("report", [script.name], **shown))
     return Repeat(

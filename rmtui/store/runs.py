@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from rmtui.errors import InputError
 from rmtui.items import digest
 from rmtui.settings import RunSettings
+from rmtui.steps import STEP_RULES
 from rmtui.store.database import (
     INTEGERS,
     Connection,
@@ -104,8 +105,10 @@ class Run:
 
     @property
     def usual_rules(self) -> str:
-        """A benchmark's rules rest on its own labels, so the reviewers' get the plain ones."""
-        return "plain" if self.reviews.applied else self.rules
+        """A benchmark's rules rest on its own labels, so the reviewers' get rmtui's own."""
+        if not self.reviews.applied:
+            return self.rules
+        return STEP_RULES[0] if self.rules in STEP_RULES else "plain"
 
     @property
     def unreviewed(self) -> Run:

@@ -3,11 +3,12 @@
 import json
 
 import pytest
-from format_samples import SAMPLES
+from format_samples import PRMBENCH, PROCESSBENCH, SAMPLES
 from reviewed_rows import OPINIONS, OWN, PAIRS, review
 
 from rmtui import load
-from rmtui.steps import labels_of
+from rmtui.analysis.rules.registry import RULES
+from rmtui.steps import STEP_RULES, labels_of
 from rmtui.store.joining import rows_of
 from rmtui.store.loading import StoredRun
 from rmtui.store.reviews import Review, load_reviews, save_reviews, with_reviews
@@ -204,13 +205,21 @@ def test_a_benchmark_is_exported_as_plain_data(rmtui, store, tmp_path):
         assert load(tmp_path / name).rules == "plain"
 
 
-def test_an_ambiguous_solution_is_left_out(rmtui, write_rows, store, tmp_path):
-    solution = {"steps": ["a", "b"], "step_labels": [True, False]}
-    scores = ([1, 0], [1, 1], [1, 1])
-    rows = [solution | {"prompt": str(n), "step_scores": each} for n, each in enumerate(scores)]
+@pytest.mark.parametrize("sample", [PRMBENCH, PROCESSBENCH])
+def test_an_ambiguous_solution_is_left_out(sample, rmtui, write_rows, store, tmp_path):
+    question = "problem" if "problem" in sample else "modified_question"
+    scores = ([1, 0, 1], [1, 1, 1], [1, 1, 1])
+    rows = [sample | {question: str(n), "idx": n, "step_scores": s} for n, s in enumerate(scores)]
     rmtui("import", write_rows(rows), "--name", "r")
     review(store, "r", {2: [[]]})
     report = rmtui("report", "r", "--reviews", "--json").json
-    assert (report["n"], report["accuracy"]) == (2, 0.5)
+    assert (report["rules"], report["n"], report["accuracy"]) == ("stepwise", 2, 0.5)
     assert rmtui("data", "export", "r", "--out", tmp_path / "out").code == 0
-    assert [bool(labels_of(item)) for item in load(tmp_path / "out")] == [True, True, False]
+    again = load(tmp_path / "out")
+    assert again.rules == "stepwise"
+    assert [bool(labels_of(item)) for item in again] == [True, True, False]
+    assert {rules for rules in RULES if RULES[rules].figure} == set(STEP_RULES)
+    if sample is PROCESSBENCH:
+        rmtui("import", write_rows(rows), "--name", "s")
+        jury = rmtui("jury", "r", "s", "--name", "j", "--by", "mean", "--reviews", "--json").json
+        assert picked(jury) == picked(report)

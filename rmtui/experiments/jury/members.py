@@ -72,11 +72,6 @@ def _by_step(runs: Sequence[Run]) -> bool:
             f"The run {others[0]!r} has no score for each step, as other members do. Leave it "
             "out, or run its model --as steps."
         )
-    if runs[0].reviews.applied:
-        raise InputError(
-            "A review corrects no step's label, so a jury of steps takes no --reviews. Make it "
-            "without. `rmtui report --reviews` then leaves out its ambiguous solutions."
-        )
     return True
 
 
