@@ -14,7 +14,7 @@ from rmtui.identity import Identity, require_same
 from rmtui.items import Item, messages_of
 from rmtui.pages.wording import counted, number
 from rmtui.runs.loaded import LoadedScorer
-from rmtui.runs.stored_scorer import require_models, require_unchanged, spec_of
+from rmtui.runs.stored_scorer import recipe_of, require_models, require_unchanged, spec_of
 from rmtui.scorers.spec import ScorerSpec
 from rmtui.store.database import Store
 from rmtui.store.loading import StoredRun
@@ -36,6 +36,11 @@ def explainable(run: Run) -> ScorerSpec:
         raise InputError(
             f"The run {run.name!r} has a score for each step already, and leaving text out would "
             "change the steps. See them in `rmtui tui`, or in the SQL view `steps`."
+        )
+    if (recipe := recipe_of(run)) and recipe.generate and recipe.temperature:
+        raise InputError(
+            f"The verdicts of the run {run.name!r} were drawn at random, so an effect could not be "
+            "told from luck. Explain a run that was made without --votes and --temperature."
         )
     return replace(spec, refine=None, reuse=True)
 

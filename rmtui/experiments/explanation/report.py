@@ -42,14 +42,21 @@ def findings(effects: Effects) -> Iterator[str]:
     elif effects.spans:
         yield (
             "The text's effects are too small to mean anything: none is above "
-            f"{number(effects.span_floor)}, twice what a stray space does."
+            f"{number(effects.span_floor)}, which a stray space could reach."
         )
     if (blind := effects.score_without_images) is not None:
         change = effects.score - blind
         is_small = abs(change) <= (effects.region_floor or 0)
         verdict = ", a change too small to mean anything" * is_small
         yield f"With no image it scores {number(blind)}{verdict}."
-    if effects.regions and not any(region.clear for region in effects.regions):
+    if (top := max(effects.regions, key=lambda r: abs(r.effect), default=None)) and top.clear:
+        left, upper, right, lower = top.box
+        row, column = round(lower / (lower - upper)), round(right / (right - left))
+        yield (
+            f"The strongest region is in row {row}, column {column} of image {top.image + 1} "
+            f"({signed(top.effect)})."
+        )
+    elif top:
         yield (
             "No region stands out: their effects are too small to mean anything, with none above "
             f"{number(effects.region_floor)}."

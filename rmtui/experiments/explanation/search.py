@@ -39,8 +39,8 @@ Step = tuple[str, int, int]
 
 @dataclass(frozen=True)
 class _Pinned(Item):
-    """A judge's orders and seeds follow the responses' hashes. With the original's, a variant is
-    shown in the same places and draws the same numbers, so neither can pass for an effect."""
+    """The orders in which a judge sees three responses or more follow their hashes. With the
+    original's, a variant is shown in the same places, so a taste for one passes for no effect."""
 
     hashes: tuple[str, ...] = ()
 
@@ -80,7 +80,7 @@ class Search:
     def __init__(self, item: Item, scorer: LoadedScorer) -> None:
         self._scorer = scorer
         self._item = item
-        if scorer.compares or scorer.about.writes:
+        if scorer.compares:
             fields = {name: getattr(item, name) for name in Item.__dataclass_fields__}
             self._item = _Pinned(**fields, hashes=item.response_hashes)
         self._texts = list(map(Editable, item.responses))
@@ -200,8 +200,8 @@ class Search:
         reserved = sum(self._price(p, int(at * len(self._texts[p].text))) for p, at in shares)
         turn: Mapping[int, tuple[Span | None, _Part]] = {w.position: (None, w) for w in wholes}
         waiting: list[tuple[Span, _Part]] = []
-        start = self._spent
-        yield "Leaving out text", 0, 100
+        start, tried = self._spent, 0
+        yield "Leaving out text", 0, sum(len(whole.units) for whole in wholes)
         while turn:
             left, parts = self._limit - self._spent - self._trunk - reserved, list[_Part]()
             for done, (span, whole) in enumerate(turn.values()):
@@ -210,11 +210,12 @@ class Search:
                 self.unsplit += [] if split else [span]
             if parts:
                 waiting += self._leave_out(parts, controls, reserved)
-                controls, reserved = [], 0
-                share = (self._spent - start) / (self._limit - start or 1)
-                yield "Leaving out text", min(int(100 * share), 99), 100
+                controls, reserved, tried = [], 0, tried + len(parts)
+                # As many as the budget would buy at this price. The search may end sooner.
+                total = tried * (self._limit - start) // (self._spent - start or 1)
+                yield "Leaving out text", tried, max(total, tried + 1)
             turn = self._next(waiting)
-        yield "Leaving out text", 100, 100
+        yield "Leaving out text", tried, tried
 
     def _leave_out(
         self, parts: Sequence[_Part], controls: Sequence[tuple[Item, Sequence[int]]], more: float
@@ -299,6 +300,4 @@ def _narrowed(item: Item, positions: Sequence[int]) -> Item:
         return item
     (position,) = positions
     item, alone = item.showing(positions), (item.responses[position],)
-    if isinstance(item, _Pinned):
-        item = replace(item, hashes=(item.hashes[position],))
     return replace(item, responses=alone, n_chosen=0, source_positions=(0,), gold=None)

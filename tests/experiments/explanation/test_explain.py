@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tiny_towers import in_transformers, write_clip
 
 import rmtui as api
 from rmtui.experiments.explanation.explaining import explain
+from rmtui.experiments.explanation.report import findings
 from rmtui.experiments.explanation.search import BUDGET, Search
 from rmtui.experiments.explanation.stored import load_explanation
 from rmtui.exporters.export import export
@@ -271,7 +273,10 @@ def test_refusals(rmtui, write_rows, llama):
     rmtui("import", write_rows([PAIR | {"scores": [1, 0]}]), "--name", "imported")
     data = write_rows([PAIR], "pair.jsonl")
     rmtui("run", data, "--model", llama[2], "--name", "long", "--max-tokens", 9)
+    votes = ("--votes", 2, "--max-new-tokens", 1)
+    rmtui("run", data, "--model", llama[2], "--name", "drawn", *votes)
     for run, row, words in [
+        ("drawn", 0, "drawn at random"),
         ("imported", 0, "no model to ask"),
         ("long", 0, "too_long"),
         ("long", 1, "no result for row 1"),
@@ -279,3 +284,17 @@ def test_refusals(rmtui, write_rows, llama):
     ]:
         refused = rmtui("explain", run, "--row", row)
         assert (refused.code, words in refused.err) == (2, True), refused.err
+
+
+def test_a_blank_region_costs_nothing_and_the_drawn_one_is_named(tiny_bundle, tmp_path):
+    drawing = Image.new("RGB", (64, 64), "white")
+    drawing.paste("red", (34, 18, 46, 30))
+    drawing.save(tmp_path / "a.png")
+    item = api.from_rows([PHOTO | {"image": str(tmp_path / "a.png")}])[0]
+    with api.open_scorer(tiny_bundle, kind="rating", image_size=64) as scorer:
+        list((search := Search(item, scorer)).images())
+    assert scorer.work.images_encoded == 3
+    effects = search.effects[0]
+    assert [r.box for r in effects.regions if r.effect] == [[0.5, 0.25, 0.75, 0.5]]
+    regions = [replace(region, clear=bool(region.effect)) for region in effects.regions]
+    assert "row 2, column 3 of image 1" in " ".join(findings(replace(effects, regions=regions)))
