@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from rmtui.store.database import Connection, Store
 from rmtui.store.listing import Listing
+from rmtui.store.reviews import with_reviews
 from rmtui.store.runs import Run
 
 if TYPE_CHECKING:
@@ -46,12 +47,14 @@ def _standing(connection: Connection, run: Run) -> Standing:
     return Standing(run, found.get(None), subsets, warnings)
 
 
-def first_standings(store: Store, runs: Sequence[Run], seconds: float) -> list[Standing]:
+def first_standings(
+    store: Store, runs: Sequence[Run], seconds: float, *, reviews: bool = False
+) -> list[Standing]:
     """Of the first run, and of as many more as the time allows: connecting costs more than one."""
     found, deadline = [], time.monotonic() + seconds
     with store.read() as connection:
         for run in runs:
-            found.append(_standing(connection, run))
+            found.append(_standing(connection, *with_reviews(connection, [run], reviews)))
             if time.monotonic() > deadline:
                 break
     return found

@@ -69,6 +69,11 @@ def save_reviews(connection: Connection, reviews: Iterable[Review]) -> None:
     insert(connection, "reviews", [asdict(review) for review in reviews])
 
 
+def count_reviews(connection: Connection) -> int:
+    """Of all that were ever made, so each change of mind or withdrawal raises it."""
+    return int(scalar(connection, "SELECT count(*) FROM stored.reviews"))
+
+
 def load_reviews(
     connection: Connection, items: Iterable[str], *, tags: bool = False
 ) -> dict[str, list[Review]]:

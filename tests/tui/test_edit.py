@@ -61,6 +61,16 @@ async def test_an_edit_scores_as_its_saved_item_does(
     assert was[1] != now[0]
 
 
+async def test_the_editor_in_use_is_in_view_below_a_long_prompt(tui, rmtui, write_rows):
+    row = {"prompt": "First " + "word " * 150, "chosen": "a " * 200, "rejected": "b " * 201 + "end"}
+    rmtui("run", write_rows([row]), "--model", "baseline:longer", "--name", "r")
+    async with tui("r") as ui:
+        await ui.press("enter", "E")
+        await ui.sees("Rejected", "b end")
+        await ui.press("tab", "tab")
+        await ui.sees("First word")
+
+
 def test_steps_and_turns_are_edited_one_by_one():
     chat = [Message("system", ("s",)), Message("user", (Image("a.png", None), "u"))]
     item = Item.from_source(0, chat, [from_steps(["one", "two"])])

@@ -4,7 +4,7 @@ import threading
 
 import psutil
 import pytest
-from textual.widget import Widget
+from textual_image.widget import SixelImage, TGPImage
 
 from rmtui.experiments.explanation import explaining
 from rmtui.experiments.explanation.effects import Effects, Explanation, Grown, Region, Span
@@ -20,10 +20,6 @@ SPANS = [
 ]
 REGIONS = [Region(0, (0, 0, 0.5, 0.5), -0.5, clear=True), Region(0, (0.5, 0.5, 1, 1), 0.02)]
 FOUND = Explanation("longer", 2, [Effects(1, TEXT, 31, SPANS, REGIONS, 29.5, 0.1, 0.1)])
-
-
-class Graphics(Widget):
-    image = None
 
 
 @pytest.mark.no_shortcuts
@@ -54,7 +50,7 @@ async def test_explaining_and_editing_share_one_model(
     assert spans
 
 
-@pytest.mark.parametrize("graphics", [None, Graphics])
+@pytest.mark.parametrize("graphics", [None, SixelImage, TGPImage])
 async def test_figures_come_in_as_text_and_the_work_can_be_left(
     tui, two_runs, monkeypatch, graphics
 ):
@@ -76,7 +72,8 @@ async def test_figures_come_in_as_text_and_the_work_can_be_left(
         await ui.sees("With no image it scores 29.5", "Image, for rejected")
         pane = ui.screen.view.picture
         if graphics:
-            drawn = pane.query_one(Graphics).image
+            drawn = pane.query_one(graphics).image
+            drawn.save("/tmp/h/Bp/g.png")
             colours = [
                 {colour for _, colour in drawn.crop(box).getcolors(1 << 20)}
                 for box in ((0, 0, 320, 213), (330, 220, 640, 426))
@@ -84,6 +81,9 @@ async def test_figures_come_in_as_text_and_the_work_can_be_left(
             assert [(255, 255, 255) in each for each in colours] == [True, False]
         else:
             assert "-0.50" in ui.text[: len(ui.text) // 3] and "0.02" not in ui.text
+            await ui.press("z")
+            await ui.until(lambda: "Effects" not in ui.text and "▀" * 40 in ui.text)
+            await ui.press("z")
         await ui.press("left")
         assert not pane.patches
         await ui.press("escape")

@@ -97,8 +97,9 @@ class EditScreen(ModelScreen):
 
     def on_mount(self) -> None:
         self._scores.border_title = "Scores"
-        last = [each for each in self.editors if each.passage.position == self._positions[-1]]
-        next(iter(last or self.editors), self._scores).focus()
+        # The last response comes first, and stays in view while the editors find their heights.
+        self.query_one(VerticalScroll).anchor()
+        (self.editors[-1] if self.editors else self._scores).focus(scroll_visible=False)
         self._say(plain(_WELCOME, FAINT))
 
     @property

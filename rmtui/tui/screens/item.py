@@ -174,6 +174,8 @@ class ItemScreen(BaseScreen):
             return item is not None and not labelled
         if action in ("zoom", "view", "image"):
             return item is not None and len(item.images) > (action == "image")
+        if action == "explain" and prepared and prepared.details.run.kind == "steps":
+            return False  # each step shows its own score
         if action == "response":
             return item is not None and len(item.responses) > 2
         return not (blind and action in ("details", "tokens", "trial", "edit", "explain"))

@@ -16,7 +16,7 @@ from rmtui.pages.styled import FAINT, one_line, plain
 from rmtui.reports.standings import Standing, first_standings, worst_lines
 from rmtui.store.database import Store
 from rmtui.store.listing import Listing
-from rmtui.store.reviews import with_reviews
+from rmtui.store.reviews import count_reviews
 from rmtui.store.runs import Run, list_runs
 from rmtui.tui.fetching import CancellableStore
 from rmtui.tui.screens.base import LABELS, BaseScreen
@@ -154,6 +154,8 @@ class RunsScreen(BaseScreen):
         self._wanted: set[str] = set()
         """The runs that have been in view. The others' standings wait until they are needed."""
         self._ranking = False
+        self._labels = workspace.corrected, 0
+        """Whether the standings follow the reviews, and how many there were."""
         self._order = "Updated", True
         self._awaited = ""
         self._typed: dict[str, str] = {}
@@ -177,10 +179,11 @@ class RunsScreen(BaseScreen):
             self.reload()
 
     def reload(self) -> None:
-        def read(store: Store) -> list[Run]:
+        def read(store: Store) -> tuple[list[Run], tuple[bool, int]]:
             if not store.path.exists():
-                return []
-            return with_reviews(store, list_runs(store), self.workspace.corrected)
+                return [], self._labels
+            with store.kept_open() as held, held.read() as connection:
+                return list_runs(held), (self.workspace.corrected, count_reviews(connection))
 
         self.fetch(read, self._show, failed=lambda message: self._say(plain(message, "red")))
 
@@ -188,15 +191,13 @@ class RunsScreen(BaseScreen):
         self._notice.update(notice or "")
         self.set_class(notice is not None, "-empty")
 
-    def _show(self, runs: list[Run]) -> None:
+    def _show(self, found: tuple[list[Run], tuple[bool, int]]) -> None:
+        runs, labels = found
         self.workspace.runs = runs
-        # A figure on other labels must not stand under the new heading, even for a moment.
-        labels = {run.run_id: run.corrections for run in runs}
-        self.standings = {
-            key: known
-            for key, known in self.standings.items()
-            if known.run.corrections == labels.get(key)
-        }
+        if labels != self._labels:
+            self._labels, self.standings = labels, {}
+            self._ranking, self._mistakes_of = False, None
+            self.workers.cancel_group(self, "standings")
         self._say(None if runs else _WELCOME)
         self._list()
         if runs and self.focused is None:
@@ -211,11 +212,13 @@ class RunsScreen(BaseScreen):
             (known is not None, abs(index - self._grid.cursor), index): run
             for index, run in enumerate(self.runs)
             if (every or run.run_id in self._wanted)
-            and ((known := self.standings.get(run.run_id)) is None or known.run != run)
+            and ((known := self.standings.get(run.run_id)) is None or known.run.unreviewed != run)
         }
         if runs := [due[key] for key in sorted(due)]:
             self._ranking = True
-            work = partial(first_standings, runs=runs, seconds=_BATCH_SECONDS)
+            work = partial(
+                first_standings, runs=runs, seconds=_BATCH_SECONDS, reviews=self._labels[0]
+            )
             self.fetch(work, self._ranked, group="standings", failed=self._not_ranked)
 
     def _ranked(self, found: list[Standing]) -> None:
@@ -307,7 +310,7 @@ class RunsScreen(BaseScreen):
     def on_grid_moved(self) -> None:
         run = self.current
         known = self.standings.get(run.run_id) if run else None
-        rules = run.usual_rules if run else "plain"
+        rules = known.run.usual_rules if known else "plain"
         by = "subset" if rules == "plain" else f"group, under the {rules} rules"
         self._subsets.border_title = one_line(
             f"{run.name}: accuracy by {by} (items)" if run else ""
@@ -317,8 +320,8 @@ class RunsScreen(BaseScreen):
         lines = len([*known.subsets, *known.caveats, *labels_note(known.run)]) if known else 1
         self._subsets.styles.height = min(lines + 3, self.size.height // 3) if tall else "1fr"
         self._mistakes.display = tall and run is not None
-        if tall and run and known and run != self._mistakes_of and self.is_current:
-            self._read_mistakes(run)
+        if tall and known and known.run != self._mistakes_of and self.is_current:
+            self._read_mistakes(known.run)
         self.refresh_bindings()
 
     def on_resize(self) -> None:
