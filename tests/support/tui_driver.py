@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import time
 from contextlib import asynccontextmanager
@@ -139,15 +140,19 @@ class Driver:
         raise AssertionError(f"{name} is not on offer:\n{self.text}")
 
     async def matches(self, name):
+        def shown():
+            """Without the screen's scroll bar, since a page's length depends on its paths."""
+            return re.sub(" *[▁-▇]$", "", self.text, flags=re.MULTILINE)
+
         path = SNAPSHOTS / f"{name}.txt"
         if os.environ.get("RMTUI_UPDATE_SNAPSHOTS"):
             await self.pilot.pause(1)
-            path.write_text(self.text, "utf-8")
+            path.write_text(shown(), "utf-8")
         expected = path.read_text("utf-8")
         try:
-            await asyncio.wait_for(self.until(lambda: self.text == expected), 20)
+            await asyncio.wait_for(self.until(lambda: shown() == expected), 20)
         except TimeoutError:
-            assert self.text == expected, "If this is meant, set RMTUI_UPDATE_SNAPSHOTS=1."
+            assert shown() == expected, "If this is meant, set RMTUI_UPDATE_SNAPSHOTS=1."
 
 
 @pytest.fixture

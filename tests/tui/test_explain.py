@@ -73,7 +73,6 @@ async def test_figures_come_in_as_text_and_the_work_can_be_left(
         pane = ui.screen.view.picture
         if graphics:
             drawn = pane.query_one(graphics).image
-            drawn.save("/tmp/h/Bp/g.png")
             colours = [
                 {colour for _, colour in drawn.crop(box).getcolors(1 << 20)}
                 for box in ((0, 0, 320, 213), (330, 220, 640, 426))
