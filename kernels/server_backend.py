@@ -106,9 +106,10 @@ class ServerBackend:
                 self._checked = -math.inf
                 if not left:
                     return
+                if stuck_at < 0:
+                    yield f"{error} Trying again for {self._server.client.patience} s."
                 if stuck_at != len(left):
                     pauses, stuck_at = self._server.client.pauses(), len(left)
-                    yield f"{error} Trying again for {self._server.client.patience} s."
                 if (pause := next(pauses, None)) is None:
                     advice = "What is finished is kept. Start the server, and repeat the command."
                     raise ServerError(f"{error}\n{advice}") from error
