@@ -80,7 +80,7 @@ class TemplateReader:
         if around := re.search(f"(?s)(.{{1,12}}){_DATE}(.)", self._probe(["user"])):
             self._date = f"(?<={re.escape(around[1])}).{{1,40}}?(?={re.escape(around[2])})"
         # Without a system message first, so that one which the template adds is not read as given.
-        self._frames = [frame for lead in ((), ("system",)) if (frame := self._frame(lead))]
+        self._frames: list[_Frame] = list(filter(None, map(self._frame, [(), ("system",)])))
         self._turn_end = ""
         for frame in self._frames[:1]:
             shared = os.path.commonprefix([frame.ending, frame.after_assistant])  # noqa: RUF071
@@ -129,7 +129,7 @@ class TemplateReader:
     def _read(self, text: str, answered: bool) -> Turns:
         text = text.removeprefix(self._bos)  # as verl does
         # Llama 3.2's template prints the client's date.
-        spellings = dict.fromkeys([text, re.sub(self._date, _DATE, text, count=1)])
+        spellings = [text, re.sub(self._date, _DATE, text, count=1)]
         for frame, spelt in product(self._frames, spellings):
             for turns in frame.readings(spelt, answered):
                 if self._render(turns, answered) == spelt and self._is_plain(turns, answered):
