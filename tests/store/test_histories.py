@@ -80,6 +80,8 @@ class History(RuleBasedStateMachine):
 
     def report(self, name):
         found = rmtui.report(name, db=self.store.path).as_json()
+        for key in ("command", "original", "notes"):  # they follow the files to where they are
+            del found["repeat"][key]
         return re.sub(rf"\b{name}\b", "RUN", json.dumps(found, default=str))
 
     def views(self):
