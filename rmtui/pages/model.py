@@ -89,8 +89,10 @@ class HeatMap:
     def cells(self) -> list[Shaded | str]:
         """As lines of text."""
         width = max(len(cell.text) for row in self.rows for cell in row) + 1
-        lines = ([Shaded(c.text.rjust(width), "", c.shade) for c in row] for row in self.rows)
-        return [part for line in lines for part in (*line, "\n")][:-1]
+        parts: list[Shaded | str] = []
+        for row in self.rows:
+            parts += ["\n", *(Shaded(cell.text.rjust(width), "", cell.shade) for cell in row)]
+        return parts[1:]
 
 
 @dataclass(frozen=True)

@@ -88,8 +88,8 @@ def explain(
     store: Store, run: Run, row: int, scorer: Callable[[], LoadedScorer] | None = None
 ) -> Generator[Event, None, Explanation]:
     """Yields `Grown` as results come. `scorer` gives an open one, which stays open."""
-    if found := load_explanation(store, run, row):
-        return found
+    if earlier := load_explanation(store, run, row):
+        return earlier
     spec = explainable(run)
     item, stored = _scored_item(store, run, row)
     heard: list[Event] = []

@@ -117,7 +117,11 @@ class Search:
         return [self._effects(position) for position in range(len(self._texts))]
 
     def _effects(self, position: int) -> Effects:
-        score, spans, regions = (of[position] for of in (self.scores, self._spans, self._regions))
+        score, spans, regions = (
+            self.scores[position],
+            self._spans[position],
+            self._regions[position],
+        )
         low = _floor(score, self._respaced)
         # One control is too few. Most regions hold nothing that matters, so their median helps:
         # of normal noise, three times the median size is two standard deviations.
