@@ -24,7 +24,7 @@ def file_and_run(given: str) -> tuple[str, str] | None:
 
 def stored_data(given: str, options: ReadOptions) -> Dataset | None:
     """The rows that the run selected, under its rules. None unless the data is `FILE:RUN`."""
-    if not (named := file_and_run(given)):
+    if not (named := file_and_run(os.path.expanduser(given))):
         return None
     if words := options.arguments():
         raise InputError(f"The items of a run have been read already. Leave out {words[0]}.")
