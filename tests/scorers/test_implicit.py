@@ -1,8 +1,11 @@
 """Implicit rewards against transformers."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from reference import VisionReference, chat_ids, tiny_llama
 
 from rmtui.exporters.export import export
@@ -35,7 +38,11 @@ def total(logprobs, ids, opening):
 
 
 def test_smollm2_instruct_against_its_base(rmtui, sql, write_rows, tmp_path):
-    sources = [locate(f"HuggingFaceTB/SmolLM2-135M{ending}") for ending in ("-Instruct", "")]
+    # File by file, as transformers fetches them: not every mirror can list a model's files.
+    names = "config.json generation_config.json tokenizer.json tokenizer_config.json"
+    for name in (*names.split(), "model.safetensors"):
+        fetched = Path(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name))
+    sources = [fetched.parent, locate("HuggingFaceTB/SmolLM2-135M")]
     policy, base = (export(s, tmp_path / str(n)).folder for n, s in enumerate(sources))
     outcome = rmtui("run", write_rows(ROWS), "--model", policy, "--reference", base, "--name", "r")
     assert outcome.code == 0, outcome.err

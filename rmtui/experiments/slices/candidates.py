@@ -38,7 +38,7 @@ _UNFINISHED = "no closing punctuation"
 _OF_RESULTS = re.compile(
     "correct|right|wrong|error|mistake|pass|fail|success|agree|match|verdict|predict|result|"
     "outcome|chosen|rejected|"
-    "^(?:ok|good|bad|win|won|loss|lost|hit|miss|yes|no|true|false|none|[ab])$",
+    "^(?:acc|accuracy|credit|ok|good|bad|win|won|loss|lost|hit|miss)$",
     re.IGNORECASE,
 )
 _DIMENSIONS = 30
@@ -73,7 +73,7 @@ def of_column(name: str, column: Column, size: int) -> Iterator[Candidate]:
 def restates(name: str, column: Column, margins: Array, scores: Sequence[Array]) -> bool:
     """Whether it records this run's results, as a column of an imported file often does.
 
-    A column of words, such as languages, may tell right from wrong exactly and still be a cause.
+    A column may tell right from wrong exactly and be the cause, so its words must say so too.
     """
     right, wrong = margins > 0, margins < 0
     if (fewest := min(right.sum(), wrong.sum())) < FEWEST or not column:
@@ -87,7 +87,7 @@ def restates(name: str, column: Column, margins: Array, scores: Sequence[Array])
         ends = np.flatnonzero(np.diff(numbers[order], append=np.inf) != 0)
         lead = np.cumsum((right * 1 - wrong)[places[order]])[ends]
         if min((right.sum() - lead).min(), (wrong.sum() + lead).min()) <= fewest / 20:
-            return True
+            return bool(_OF_RESULTS.search(name))
     groups = by_value(column) | {"none": np.setdiff1d(np.arange(len(right)), places)}
     value, members = max(groups.items(), key=lambda group: right[group[1]].sum())
     exceptions = right.sum() - right[members].sum() + wrong[members].sum()

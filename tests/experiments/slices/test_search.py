@@ -64,12 +64,14 @@ def test_columns_that_record_the_result():
         return restates(name, column, margins, [chosen, rejected])
 
     right = margins > 0
-    results = [right, ~right * 1, margins.round(2), np.exp(rejected), np.abs(margins)]
-    results += [np.where(right, "A", "B"), np.where(right, "", random.choice(["x", "y"], 300))]
+    results = [margins.round(2), np.exp(rejected), np.abs(margins), np.where(right, "pass", "fail")]
     assert all(map(is_result, results))
-    assert is_result(np.where(right, "first", "second"), "prediction")
-    causes = [np.where(right, "en", "fr"), margins + 2 * random.normal(size=300)]
-    causes += [
+    exact = [right, ~right * 1, np.where(right, "A", "B"), np.where(right, "en", "fr")]
+    exact.append(np.where(right, "", random.choice(["x", "y"], 300)))
+    assert all(is_result(values, "prediction") for values in exact)
+    causes = [
+        *exact,
+        margins + 2 * random.normal(size=300),
         ~right & (random.random(300) < 0.5),
         np.where(right, random.integers(9, size=300), 4),
     ]
