@@ -130,7 +130,7 @@ def test_a_run_and_what_builds_on_it(rmtui, sql, scores, store, bundle, server, 
     assert run.identity["model"].keys() >= {"name", "file", "n_params", "template", "answers"}
 
     words = shlex.split(report["repeat"]["command"])[1:]
-    assert words[words.index("--served-model") + 1] == "judge"
+    assert words[words.index("--served-model") + 1] == "model.gguf"
     repeated = rmtui(*words, "--db", data.with_name("new.duckdb"), "--json").json
     assert (repeated["accuracy"], repeated["work"]["items_reused"]) == (report["accuracy"], 0)
 
