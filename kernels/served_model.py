@@ -32,7 +32,7 @@ from rmtui.kernels.server_protocol import (
 Turns = tuple[tuple[str, tuple[str | Picture, ...]], ...]
 """Each message's role and parts."""
 
-_TOPS = (1024, 100, 20, 5)
+_TOPS = (1024, 100, 20, 10, 5)
 """llama-server has no limit. Ollama's is 20, as is vLLM's without --max-logprobs."""
 _MOST_LOGPROBS = 65536
 """In one reply, which has them at each token that was written."""
@@ -57,6 +57,7 @@ class ChatRequest:
     sampling: Sampling | None = None
     group: str = field(default="", compare=False)
     """Requests of one group begin alike."""
+    row: int = field(default=0, compare=False)
     length = 0
     """Only the server can count the tokens."""
 
@@ -120,7 +121,8 @@ class ServedModel:
         self._is_control = cache(self._takes_for_control)
         self._plain = server.count(_HELLO)
         if server.count(user("Say anything at all.")) <= self._plain:
-            raise self._refusal("counts no tokens, so a prompt that it cut would go unnoticed")
+            problem = "counts no tokens, so a prompt that it cut would go unnoticed"
+            raise self._refusal(problem, "Let it give each answer's usage.prompt_tokens.")
         begun = self._opening(prefill) + prefill
         # Most vocabularies join a space to the word after it, so the model must write it.
         self._stem = begun.rstrip(" ")
@@ -129,10 +131,11 @@ class ServedModel:
         self._tails = [(begun + label)[len(self._stem) :] for label in labels]
         self._lengths = [] if sampling else self._label_lengths()
         tuned = sampling and (sampling.top_k or sampling.repetition_penalty != 1)
-        if tuned and server.is_ollama:
+        if tuned and (server.is_ollama or server.is_strict):
             raise self._refusal("ignores `top_k` and `repetition_penalty`", "Take them out.")
 
-    def _refusal(self, problem: str, remedy: str = "Use another server.") -> InputError:
+    def _refusal(self, problem: str, remedy: str) -> InputError:
+        self.server.count(_HELLO)  # a server that has broken meanwhile is not blamed for this
         return InputError(f"The server at {self.server.client.address} {problem}. {remedy}")
 
     def _opening(self, prefill: str) -> str:
@@ -195,10 +198,11 @@ class ServedModel:
     def _label_lengths(self) -> list[int]:
         """In tokens. Where a label merges with the prefill's end, the stem is cut back."""
         while True:
-            texts = (f"x\n{self._stem}{tail} x" for tail in ("", *self._tails))
+            # Four times, since some servers only estimate their counts from the characters.
+            texts = (f"x\n{self._stem}{tail} x" * 4 for tail in ("", *self._tails))
             bare, *counts = (self.server.count(user(text)) for text in texts)
             if min(counts) > bare or not self._stem:
-                return [count - bare for count in counts]
+                return [math.ceil((count - bare) / 4) for count in counts]
             stem = self._stem[:-1].rstrip(" ")
             self._stem, self._tails = stem, [self._stem[len(stem) :] + t for t in self._tails]
 
@@ -283,7 +287,7 @@ class ServedModel:
         # Servers drop the earliest messages, or keep a fixed number of tokens. After either, words
         # that are added to the earliest message do not add to the count.
         first = next(n for n, message in enumerate(messages) if message["role"] != "system")
-        content, pad = messages[first]["content"], " x" * (room + 1)
+        content, pad = messages[first]["content"], " the" * (room + 1)
         padded = content + pad if isinstance(content, str) else [_text_part(pad), *content]
         longer: list[Mapping[str, Any]] = list(messages)
         longer[first] = {**messages[first], "content": padded}
@@ -308,8 +312,11 @@ class ServedModel:
                 raise _UnreadError(f"The server does not continue an answer at {''.join(path)!r}.")
             return answer.tokens[-1].tops
 
-        paths = []
-        for tail, length in zip(self._tails[:count], self._lengths, strict=False):
+        paths, tails = [], self._tails[:count]
+        # A token that is decoded by itself may lose its space, and then all of them do.
+        if max(self._lengths) == 1 and not any(token.startswith(" ") for token in after(())):
+            tails = [tail.lstrip(" ") for tail in tails]
+        for tail, length in zip(tails, self._lengths, strict=False):
             path: tuple[str, ...] = ()
             while rest := tail[len("".join(path)) :]:
                 tops, is_last = after(path), len(path) + 1 >= length

@@ -25,7 +25,7 @@ Event = tuple[int, Reply | Failure] | str
 Outcome = tuple[ChatRequest, Reply | Failure | Exception]
 
 _LEAST_GAP, _MOST_GAP = 0.02, 0.3
-_ATTEMPTS = 3
+_ATTEMPTS = 2
 _LEAST_SECONDS, _MOST_SECONDS = 2, 60
 """Between two checks of the model. Within these, the checks take a twentieth of the time."""
 _ESCAPED = (
@@ -37,9 +37,12 @@ _ESCAPED = (
 def fingerprint(server: ChatServer) -> tuple[Tops, float]:
     """The model's answer to a fixed text, and how far its other answers to that may lie from it.
 
-    That is measured, since a busy server's sums depend on what else is in the batch.
+    That is measured, since a busy server's sums depend on what else is in the batch. It is empty
+    if the server never answers alike, and then only what it says of its model can be compared.
     """
     first, second = server.probe(), server.probe()
+    if len(first) == len(second) == 1 and first.keys() != second.keys():
+        return {}, 0
     return second, min(max(3 * distance(first, second), _LEAST_GAP), _MOST_GAP)
 
 
@@ -60,7 +63,10 @@ class ServerBackend:
         self._model, self._server = model, model.server
         self.device, self.counters = Device("server"), Counters()
         self.versions = self._server.props.build_info
-        usual = self._server.props.total_slots or (1 if self._server.is_ollama else 32)
+        batches = self._server.owner in ("vllm", "sglang")
+        usual = self._server.props.total_slots or (
+            32 if batches else 1 if self._server.is_ollama else 4
+        )
         self._lanes = whole_number("RMTUI_SERVER_REQUESTS") or usual
         self._warnings, start = iter([_ESCAPED]), time.monotonic()
         self.fingerprint, self.tolerance = fingerprint(self._server)
@@ -70,13 +76,14 @@ class ServerBackend:
     def _is_same(self) -> bool:
         server = self._server
         try:
-            facts = server.read_facts()
-            found, tolerance = fingerprint(server)
+            is_same = server.read_facts() == server.facts
+            if self.fingerprint and distance(self.fingerprint, server.probe()) > self.tolerance:
+                found, tolerance = fingerprint(server)
+                is_same &= distance(self.fingerprint, found) <= max(tolerance, self.tolerance)
         except RejectedError as error:
             raise UnreachableError(str(error)) from error
         self._checked = time.monotonic()
-        gap = distance(self.fingerprint, found)
-        return facts == server.facts and gap <= max(tolerance, self.tolerance)
+        return is_same
 
     def _require_same(self) -> None:
         if not self._is_same():
@@ -174,16 +181,17 @@ class ServerBackend:
                     continue
                 try:
                     if not held:  # a server that hangs is found here
-                        self._server.client.call("models", dict)
+                        self._server.models()
                     elif self._is_same():
                         yield from (held.popitem() for _ in range(len(held)))
                     else:
                         halt.set()
                 except UnreachableError as error:
-                    if isinstance(error.__cause__, TimeoutError):
+                    if not isinstance(error.__cause__, TimeoutError):
+                        halt.set()
+                        problems.append(error)
+                    elif done.empty():  # else it only takes its requests in turn
                         raise
-                    halt.set()
-                    problems.append(error)
         finally:
             halt.set()
             pool.shutdown(wait=False)

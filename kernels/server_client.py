@@ -20,6 +20,8 @@ T = TypeVar("T")
 _ANSWER_SECONDS = 3600
 """A large model on a CPU writes slowly. That the server is alive is checked meanwhile."""
 _PASSING = (408, 429, 502, 503, 504)
+_HICCUPS = (0.05, 0.25)
+"""The pauses after a fault that may be over at once. A check of the server takes many requests."""
 
 
 class UnreachableError(ServerError):
@@ -49,6 +51,17 @@ class Client:
 
     def call(self, path: str, shape: type[T], body: Mapping[str, object] | None = None) -> T:
         """A path that begins with `..` is one of the server's own, beside the protocol's."""
+        for pause in _HICCUPS:
+            try:
+                return self._call(path, shape, body)
+            except ServerError as error:
+                is_final = isinstance(error, RejectedError) and error.status != 500
+                if is_final or isinstance(error.__cause__, ConnectionRefusedError | TimeoutError):
+                    raise
+            time.sleep(pause)
+        return self._call(path, shape, body)
+
+    def _call(self, path: str, shape: type[T], body: Mapping[str, object] | None) -> T:
         parts, headers = urlsplit(self.address), {"Content-Type": "application/json"}
         base = parts.path.rpartition("/")[0] if path.startswith("..") else f"{parts.path}/"
         if self._key:

@@ -1,6 +1,7 @@
 """OpenAI's chat protocol, and what llama-server, vLLM and Ollama each add to it."""
 
 import math
+import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -30,6 +31,12 @@ _SIZES = ("n_vocab", "n_embd", "n_params", "size")
 _DATE = {"date_string": fixed_date("%d %b %Y")}
 """Llama 3's template would print the day, which would change the scores at midnight."""
 _PROBE = "Seven of them, of course, and then a"
+_STANDARD = {
+    *("model", "messages", "max_tokens", "temperature", "top_p", "seed"),
+    *("presence_penalty", "frequency_penalty", "logprobs", "top_logprobs"),
+}
+_RAW_SPACE = re.compile("^[\u0120\u2581]")
+"""As a vocabulary spells it, which is how some servers give tokens."""
 
 
 class ModelChangedError(ServerError):
@@ -45,7 +52,9 @@ class Token(Struct):
     def tops(self) -> Tops:
         """Of two tokens with one text, the likelier counts."""
         found = [(t.logprob, t.token) for t in self.top_logprobs or () if t.logprob is not None]
-        return {text: value for value, text in sorted(found) if _NONE < value < math.inf}
+        return {
+            _RAW_SPACE.sub(" ", t): value for value, t in sorted(found) if _NONE < value < math.inf
+        }
 
 
 class _Logprobs(Struct):
@@ -82,8 +91,12 @@ class _Usage(Struct):
 
 class Completion(Struct):
     choices: tuple[_Choice]
-    usage: _Usage = field(default_factory=_Usage)
+    stated_usage: _Usage | None = field(default=None, name="usage")
     model: str | None = None
+
+    @property
+    def usage(self) -> _Usage:
+        return self.stated_usage or _Usage()
 
     @property
     def tokens(self) -> list[Token]:
@@ -97,7 +110,7 @@ class Completion(Struct):
 
     @property
     def finished(self) -> bool:
-        return self.choices[0].finish_reason == "stop"
+        return self.choices[0].finish_reason in ("stop", "eos_token", "stop_sequence")
 
     @property
     def text(self) -> str:
@@ -161,7 +174,7 @@ class ChatServer:
     """One model of a server. Any thread may call it."""
 
     def __init__(self, client: Client, name: str | None, variables: Mapping[str, Any]) -> None:
-        self.client = client
+        self.client, self._asked_for = client, name
         listed = self._listed(name)
         self.name, self.owner = listed.id, listed.owned_by or ""
         self.is_llama, self.is_ollama = self.owner == "llamacpp", self._is_ollama()
@@ -169,10 +182,19 @@ class ChatServer:
             raise InputError(f"Ollama runs {self.name} on another machine. Choose a local model.")
         self._variables: Mapping[str, Any] = {**_DATE, **variables}
         self._answers_as: str | None = None
+        self.is_strict = False
+        """It refuses what vLLM and others have added to the protocol."""
         self.props = self._props()
         self.facts = self.read_facts()
         self.context: int | None = self.facts.get("context")
         """Servers that state it refuse a longer prompt. Ollama states none, and cuts."""
+        if not self.is_llama:
+            try:
+                self.chat(user(_PROBE), cold=True)
+            except RejectedError as error:
+                if error.status not in (400, 422):
+                    raise
+                self.is_strict = True
 
     def _is_ollama(self) -> bool:
         """Its list of models does not say so."""
@@ -181,8 +203,17 @@ class ChatServer:
                 return "version" in self.client.call("../api/version", dict)
         return False
 
+    def models(self) -> list[_Listed]:
+        """A small script may list none, and have its one model under any name."""
+        try:
+            return self.client.call("models", _Listing).data or []
+        except RejectedError as error:
+            if error.status not in (404, 405, 501):
+                raise
+            return [_Listed(self._asked_for or "default")]
+
     def _listed(self, name: str | None) -> _Listed:
-        models = self.client.call("models", _Listing).data or []
+        models = self.models()
         found = [m for m in models if not name or m.id in (name, f"{name}:latest")]
         if len(found) != 1:
             raise InputError(
@@ -198,8 +229,7 @@ class ChatServer:
 
     def read_facts(self) -> dict[str, Any]:
         """What the server says of the model now."""
-        models = self.client.call("models", _Listing).data or []
-        if not (listed := next((model for model in models if model.id == self.name), None)):
+        if not (listed := next((m for m in self.models() if m.id == self.name), None)):
             raise self.changed()
         props = self._props()
         facts = {
@@ -266,7 +296,11 @@ class ChatServer:
         """`top` asks for so many log-probabilities at each token. `cold` bypasses the cache."""
         body = self._body(messages, prefill) | self._options(sampling, cold)
         body |= {"logprobs": True, "top_logprobs": top} if top else {}
+        if self.is_strict:
+            body = {key: value for key, value in body.items() if key in _STANDARD}
         answer = self.client.call("chat/completions", Completion, body)
+        if 0 < answer.usage.completion_tokens < sampling.max_tokens:
+            answer.choices[0].finish_reason = answer.choices[0].finish_reason or "stop"
         self._answers_as = self._answers_as or answer.model
         if answer.model != self._answers_as:
             raise self.changed()

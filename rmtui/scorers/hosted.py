@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rmtui.bundle import Bundle
-from rmtui.errors import EngineError, InputError
+from rmtui.errors import EngineError, InputError, ServerError
 from rmtui.events import Note
-from rmtui.identity import require_same
+from rmtui.identity import differences
 from rmtui.items import Item, Result
 from rmtui.kernels.backend import RunEstimate, capabilities
 from rmtui.kernels.devices import Device
@@ -157,8 +157,8 @@ class HostedScorer:
         is_new, worker = self._worker is None, self._started()
         try:
             if is_new and self.setup.spec.is_served:
-                refusal, now = "The server's model is not the one it was", worker.remote.describe()
-                require_same(self.about.identity, now.identity, refusal, "Bring that one back.")
+                if differences(self.about.identity, worker.remote.describe().identity):
+                    raise ServerError("The server's model is not the one it was. Bring that back.")
             events = self._ahead[1] if self._ahead else worker.submit(worker.remote.score, visible)
             following, self._expected = list(self._expected), ()
             self._ahead = None

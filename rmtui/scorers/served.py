@@ -3,18 +3,22 @@
 import json
 import time
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import accumulate
 from pathlib import PureWindowsPath
 from typing import Any
+
+import msgspec
 
 from rmtui.errors import InputError, ServerError
 from rmtui.events import Note
 from rmtui.files import write_whole
 from rmtui.items import Item, Judgement, Message, ModelInput, digest
 from rmtui.kernels.chat import joined
+from rmtui.kernels.requests import Failure
 from rmtui.kernels.served_model import ChatRequest, Reply, ServedModel, distance
 from rmtui.kernels.server_backend import ServerBackend
 from rmtui.kernels.server_client import Client, RejectedError, UnreachableError
@@ -44,6 +48,8 @@ def _model_identity(server: ChatServer, backend: ServerBackend) -> dict[str, Any
         facts["file"] = PureWindowsPath(facts["path"]).name  # which knows both kinds of slash
     facts |= {key: digest(facts[key]) for key in facts.keys() & {"path", "template"}}
     folder, answers = home() / "servers" / digest(facts), backend.fingerprint
+    if not answers:
+        return facts
     for path in sorted(folder.glob("*.json")):
         with suppress(OSError, ValueError):
             if distance(seen := json.loads(path.read_bytes()), answers) <= backend.tolerance:
@@ -51,6 +57,14 @@ def _model_identity(server: ChatServer, backend: ServerBackend) -> dict[str, Any
     with suppress(OSError):
         write_whole(folder / f"{time.time_ns()}.json", json.dumps(answers).encode())
     return facts | {"answers": digest(answers)}
+
+
+def _key(request: ChatRequest) -> str:
+    turns = [
+        (role, [part if isinstance(part, str) else [part.key] for part in parts])
+        for role, parts in request.turns
+    ]
+    return digest([turns, request.labels, request.sampling and asdict(request.sampling)])
 
 
 class ServedJudge(PlannedScorer[ChatRequest, Reply]):
@@ -66,8 +80,8 @@ class ServedJudge(PlannedScorer[ChatRequest, Reply]):
             max_tokens=spec.max_tokens,
             reuse=spec.reuse,
         )
-        backend, sees = ServerBackend(model), not spec.no_images and model.sees_images()
-        self._shows_system = model.shows_system()
+        sees, self._shows_system = not spec.no_images and model.sees_images(), model.shows_system()
+        backend = ServerBackend(model)  # last, since it would find that the server has broken
         stated = replace(spec, served_model=server.name).stated()
         about = describe_recipe(setup, server.label, "server", stated)
         # The address is left out, since a tunnel may get another port tomorrow.
@@ -83,6 +97,44 @@ class ServedJudge(PlannedScorer[ChatRequest, Reply]):
             refuses_images=not (sees or spec.no_images),
         )
         super().__init__(setup, about, backend)
+        self._unfinished = home() / "servers" / digest(identity)
+
+    def run(self, requests: Sequence[ChatRequest]) -> Iterator[tuple[int, Reply | Failure] | Note]:
+        """If the server stops, the replies on unfinished items wait in files for the next run."""
+        left, begun = Counter(r.row for r in requests), defaultdict[int, dict[int, Reply]](dict)
+        try:
+            for event in self._recalled_or_asked(requests):
+                if not isinstance(event, Note):
+                    row = requests[event[0]].row
+                    left[row] -= 1
+                    if not left[row]:
+                        begun.pop(row, None)
+                    elif isinstance(event[1], Reply):
+                        begun[row][event[0]] = event[1]
+                yield event
+        except ServerError:
+            with suppress(OSError, UnicodeError):
+                for index, reply in (pair for each in begun.values() for pair in each.items()):
+                    write_whole(
+                        self._unfinished / _key(requests[index]), msgspec.json.encode(reply)
+                    )
+            raise
+
+    def _recalled_or_asked(
+        self, requests: Sequence[ChatRequest]
+    ) -> Iterator[tuple[int, Reply | Failure] | Note]:
+        rest = []
+        for index, request in enumerate(requests):
+            path = self._unfinished / _key(request)
+            try:
+                reply = msgspec.json.decode(path.read_bytes(), type=Reply)
+                path.unlink()
+            except (OSError, msgspec.DecodeError):
+                rest.append(index)
+            else:
+                yield index, reply
+        for event in super().run([requests[index] for index in rest]):
+            yield event if isinstance(event, Note) else (rest[event[0]], event[1])
 
     def plan(self, item: Item) -> ItemPlan[ChatRequest, Reply]:
         return plan_judging(self.setup, item, self._pose)
@@ -97,7 +149,9 @@ class ServedJudge(PlannedScorer[ChatRequest, Reply]):
             )
         # Joined, or a control token could be spelled across two parts.
         turns = tuple((message.role, tuple(joined(parts_of(message)))) for message in messages)
-        asked = ChatRequest(turns, len(labels_for(self.setup, blank)), group=item.cluster)
+        asked = ChatRequest(
+            turns, len(labels_for(self.setup, blank)), group=item.cluster, row=item.row
+        )
         unseen = not self._shows_system and any(role == "system" for role, _ in turns)
 
         def read(replies: Sequence[Reply]) -> tuple[ModelInput, list[Judgement]]:
@@ -133,9 +187,13 @@ def open_served(setup: Setup) -> ServedJudge:
         try:
             return ServedJudge(setup, client)
         except RejectedError as error:
+            if error.status == 500:
+                raise ServerError(f"{error}\nRestart it, and repeat the command.") from error
             advice = "Give the address of its chat protocol, which mostly ends in /v1."
             raise InputError(f"{error} {advice * (error.status in (0, 404))}".strip()) from error
         except UnreachableError as error:
             if isinstance(error.__cause__, OSError) or (pause := next(pauses, None)) is None:
-                raise ServerError(f"{error} Start it, or its tunnel, first.") from error
+                raise ServerError(
+                    f"{error}\nStart it, or its tunnel, and repeat the command."
+                ) from error
             time.sleep(pause)

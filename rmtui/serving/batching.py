@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
+from rmtui.errors import ServerError
 from rmtui.items import Item
 from rmtui.runs.loaded import LoadedScorer
 from rmtui.runs.scoring.outcomes import Outcome, score_items
@@ -66,6 +67,8 @@ class Batcher:
         self._scorer, self._arrival = scorer, asyncio.Event()
         self._waiting: dict[Job, None] = {}
         self._ended, self._clients, self._spare = 0.0, 0, _IN_A_BURST
+        self._is_alone = False
+        """The last two batches each had one client, and nobody waited."""
 
     async def score(self, job: Job) -> list[Outcome]:
         """A job whose client has left is dropped, unless the model has begun it."""
@@ -89,13 +92,15 @@ class Batcher:
                     del self._waiting[job]
                 began, last = time.monotonic(), [job.group for job in batch]
                 await self._answer(batch)
-                self._ended, self._clients = time.monotonic(), len(batch) + len(self._waiting)
+                clients = len(batch) + len(self._waiting)
+                self._is_alone = clients == self._clients == 1
+                self._ended, self._clients = time.monotonic(), clients
                 self._spare = _IDLE_SHARE * (self._ended - began)
 
     def _patience(self) -> float:
         """A client that was just answered sends its next request, on a prompt that others have."""
         count = len(self._waiting)
-        if count >= BATCH_ITEMS:
+        if count >= BATCH_ITEMS or (count == 1 and self._is_alone):
             return 0
         due = self._ended + min(self._spare, _FOR_A_CLIENT) if count < self._clients else 0
         return max(due - time.monotonic(), min(self._spare, _IN_A_BURST if count > 1 else _ALONE))
@@ -111,11 +116,12 @@ class Batcher:
         try:
             outcomes = iter(await asyncio.to_thread(self._outcomes, batch))
         except Exception as error:  # halved until the job that caused it stands alone
-            if len(batch) > 1:
+            if len(batch) > 1 and not isinstance(error, ServerError):
                 await self._answer(batch[: len(batch) // 2])
                 await self._answer(batch[len(batch) // 2 :])
-            elif not batch[0].answer.done():
-                batch[0].answer.set_exception(error)
+            for job in batch:
+                if not job.answer.done():
+                    job.answer.set_exception(error)
             return
         for job in batch:
             own = list(islice(outcomes, len(job.items)))

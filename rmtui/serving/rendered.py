@@ -51,14 +51,16 @@ class _Frame:
         if self.after_system is not None:
             system, _, text = text.partition(self.after_system)
             lead.append(("system", system))
-        *rounds, last = text.split(self.after_assistant)
-        for earlier in rounds:
-            lead += zip(_ROUNDS[:2], earlier.partition(self.after_user)[::2], strict=True)
-        if not answered:
-            yield [*lead, ("user", last)]
-            return
-        for between in (self.before_last, self.after_user):
-            yield [*lead, *zip(_ROUNDS[:2], last.partition(between)[::2], strict=True)]
+        # A simple template parts its turns with what any text may hold, such as a line break.
+        for *rounds, last in (text.split(self.after_assistant), [text]):
+            turns = list(lead)
+            for earlier in rounds:
+                turns += zip(_ROUNDS[:2], earlier.partition(self.after_user)[::2], strict=True)
+            if not answered:
+                yield [*turns, ("user", last)]
+                continue
+            for between in (self.before_last, self.after_user):
+                yield [*turns, *zip(_ROUNDS[:2], last.partition(between)[::2], strict=True)]
 
 
 class TemplateReader:
@@ -73,6 +75,7 @@ class TemplateReader:
         takes_plain: bool,
     ) -> None:
         self._name, self._bos = name, named_tokens.get("bos_token", "")
+        self._pad = named_tokens.get("pad_token") or named_tokens.get("eos_token", "")
         self._template = ChatTemplate(source or "", named_tokens)
         self._takes_plain, self._as_parts = takes_plain, False
         self._as_parts = _MARK not in self._probe(["user"])
@@ -112,8 +115,16 @@ class TemplateReader:
 
     def rollout(self, prompt: str, query: str) -> Turns:
         """From a prompt, and from its tokens and those that a policy added, decoded together."""
+        prompt, sent, query = self._unpadded(prompt, ends=False), query, self._unpadded(query)
         spellings = (prompt, unicodedata.normalize("NFC", prompt))  # as Qwen's tokenizer has it
         if not (head := next(filter(query.startswith, spellings), "")):
+            ending = self._frames[0].ending if self._frames else ""
+            if (
+                self._pad
+                and sent.endswith(self._pad)
+                and not query.rstrip().endswith(ending.rstrip())
+            ):
+                query += ending
             return self.conversation(query)
         response = self._stop.sub("", query[len(head) :])
         try:
@@ -125,6 +136,15 @@ class TemplateReader:
         # After "Assistant:" the policy writes the space that the template otherwise would.
         gap = self._frames[0].before_last.removeprefix(self._frames[0].generation_prompt)
         return [*turns, ("assistant", response.removeprefix(gap if gap.isspace() else ""))]
+
+    def _unpadded(self, text: str, *, ends: bool = True) -> str:
+        """Older versions of OpenRLHF decode whole rows of a padded batch."""
+        start, end, pad = 0, len(text), self._pad
+        while pad and text.startswith(pad, start):
+            start += len(pad)
+        while pad and ends and text.endswith(pad, start, end):
+            end -= len(pad)
+        return text[start:end]
 
     def _read(self, text: str, answered: bool) -> Turns:
         text = text.removeprefix(self._bos)  # as verl does

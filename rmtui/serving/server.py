@@ -18,7 +18,7 @@ from aiohttp.typedefs import Handler
 from rmtui.data.files.json_rows import row_in
 from rmtui.data.files.record import Notes, Record
 from rmtui.data.plan import ReadOptions
-from rmtui.errors import InputError
+from rmtui.errors import InputError, ServerError
 from rmtui.events import Event, Note
 from rmtui.runs.loaded import LoadedScorer
 from rmtui.scorers.spec import ScorerSpec
@@ -114,6 +114,8 @@ class Server:
             problem = "The server answers GET /health, and POST /score, /get_reward and /classify."
         except InputError as error:
             status, problem = error.status if isinstance(error, RefusalError) else 400, str(error)
+        except ServerError as error:
+            status, problem = 503, str(error)
         except Exception as error:
             status, problem = 500, f"{type(error).__name__}: {error}"
         # The trainers' clients show only the status.

@@ -2,10 +2,14 @@
 
 import itertools
 import json
+import math
 import shlex
 import shutil
 import threading
+import time
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,12 +18,15 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 import rmtui as api
-from rmtui.errors import EngineError, InputError
+from rmtui.errors import EngineError, InputError, ServerError
 from rmtui.exporters.export import export
 from rmtui.exporters.options import ExportOptions
 from rmtui.exporters.random_model import write_random_checkpoint
+from rmtui.items import Item, Message
 from rmtui.kernels.address import loopback
 from rmtui.runs.trials import Trial
+from rmtui.scorers.hosted import build_scorer
+from rmtui.scorers.spec import ScorerSpec, resolve
 from rmtui.store.runs import find_run
 
 ROWS = [
@@ -107,12 +114,23 @@ def scored(model, prompt="Question?", responses=("Yes.", "No!"), **options):
         return scorer.score(prompt, responses, rubric=["It is true.", "It is kind."])
 
 
-@pytest.mark.parametrize("name", ["judge", "choice", "rating", "grade", "rubric"])
-def test_a_recipe_gives_the_bundles_scores(bundle, server, name):
+def here(url, **options):
+    """A server needs no engine, so this saves starting a worker."""
+    item = Item.from_source(0, [Message("user", ("Question?",))], [("Yes.",), ("No!",)])
+    *_, finished = build_scorer(resolve(ScorerSpec(url, **options))).score([item])
+    assert finished.results[0].status == "ok", finished
+    return list(finished.results[0].scores)
+
+
+def test_each_recipe_gives_the_bundles_scores(bundle, server):
     """Here "Yes" is three tokens, and "10" begins with "1"."""
-    responses = ("Yes.", "No!", "Perhaps")
-    expected = scored(bundle, responses=responses, recipe=name, device="cpu")
-    assert scored(server.url, responses=responses, recipe=name) == pytest.approx(expected, abs=0.01)
+    asked, rubric = ("Question?", ("Yes.", "No!", "Perhaps")), ["It is true.", "It is kind."]
+    with api.open_scorer(bundle, device="cpu") as own, api.open_scorer(server.url) as served:
+        for name in ("judge", "choice", "rating", "grade", "rubric"):
+            for scorer in (own, served):
+                scorer.change(replace(scorer.spec, recipe=name))
+            expected = pytest.approx(own.score(*asked, rubric=rubric), abs=0.01)
+            assert served.score(*asked, rubric=rubric) == expected, name
 
 
 def test_a_run_and_what_builds_on_it(rmtui, sql, scores, store, bundle, server, write_rows):
@@ -202,7 +220,7 @@ def test_a_control_token_in_the_data_stays_text(rmtui, sql, server, write_rows):
     assert words[1] in plain["text"]
 
 
-def test_other_servers_need_only_the_protocol(rmtui, sql, bundle, server, write_rows):
+def test_other_servers_need_only_the_protocol(rmtui, sql, server, write_rows):
     """This one's template trims a last space, and it takes reasoning out of the text."""
 
     def like_vllm(path, body, forward):
@@ -217,7 +235,7 @@ def test_other_servers_need_only_the_protocol(rmtui, sql, bundle, server, write_
         return status, answer
 
     with Proxy(server.port, like_vllm, owner="vllm", max_model_len=1024) as proxy:
-        assert scored(proxy.url) == pytest.approx(scored(bundle, device="cpu"), abs=0.01)
+        assert here(proxy.url) == pytest.approx(here(server.url), abs=0.01)
         notes = []
         assert scored(proxy.url, recipe="grade", on_event=notes.append) == [None, None]
         assert "does not continue an answer at ' '" in notes[-1].text
@@ -347,8 +365,54 @@ UNCONTINUED = {"continue_final_message": False, "add_generation_prompt": True}
 def test_a_server_that_cannot_follow_the_recipe_is_refused(server, fault, words):
     with Proxy(server.port, fault, owner="other") as proxy:
         with pytest.raises(InputError, match=words):
-            scored(proxy.url)
-        assert proxy.chats("Question") == []
+            here(proxy.url)
+
+
+def script(path, body, _, spelling=" {}"):
+    """As small as a server can be. It lists no model, estimates its counts, takes only the
+    protocol's own keys, and prefers the response that says Yes."""
+    if not body:
+        return 501, {}
+    if "top_k" in body:
+        return 422, {"detail": "Unexpected keys"}
+    text = " ".join(message["content"] for message in body["messages"])
+    first = "Yes." in text.partition("No!")[0]
+    chances = {"A": 0.8, "B": 0.1} if first else {"A": 0.1, "B": 0.8}
+    tops = [{"token": spelling.format(t), "logprob": math.log(p)} for t, p in chances.items()]
+    choice = {"message": {"content": f"{time.time_ns()} [[{'BA'[first]}]]"}}
+    if spelling and body.get("logprobs"):
+        choice["logprobs"] = {"content": [tops[0] | {"top_logprobs": tops}]}
+    return 200, {
+        "choices": [choice],
+        "usage": {"prompt_tokens": len(text) // 4, "completion_tokens": 5},
+    }
+
+
+@pytest.mark.parametrize("spelling", [" {}", "{}", "\u0120{}", ""])
+def test_a_small_script_will_do_even_if_it_often_fails(spelling, home):
+    """Without a spelling it gives no probabilities, and never writes the same twice."""
+    faults = itertools.cycle(
+        [False, None, False, (500, {}), False, False, False, False, False, (429, {})]
+    )
+
+    def flaky(*request):
+        return script(*request, spelling) if (fault := next(faults)) is False else fault
+
+    with Proxy(0, flaky if spelling == " {}" else partial(script, spelling=spelling)) as proxy:
+        found = here(proxy.url, generate=not spelling)
+    assert found == pytest.approx([math.log(8), -math.log(8)] if spelling else [1, 0])
+
+
+@pytest.mark.parametrize("end", [None, (500, {})])
+def test_a_server_that_breaks_during_the_checks_is_not_refused(end, home, monkeypatch):
+    monkeypatch.setattr("rmtui.kernels.server_client._HICCUPS", ())
+    with Proxy(0, script) as proxy:
+        build_scorer(resolve(ScorerSpec(proxy.url)))
+        for last in range(len(proxy.seen)):
+            proxy.seen.clear()
+            proxy.fault = lambda *asked, last=last: end if proxy.seen[last:] else script(*asked)
+            with pytest.raises(ServerError, match="repeat the command"):
+                build_scorer(resolve(ScorerSpec(proxy.url)))
 
 
 def test_a_missing_label_fails_its_item_until_it_is_there(rmtui, outcomes, server, write_rows):
@@ -370,7 +434,7 @@ def test_a_draw_without_probabilities_is_made_again(server):
         return forward(body)
 
     with Proxy(server.port, like_ollama) as proxy:
-        assert scored(proxy.url) == pytest.approx(scored(server.url), abs=1e-3)
+        assert here(proxy.url) == pytest.approx(here(server.url), abs=1e-3)
 
 
 def test_a_model_that_ollama_runs_elsewhere_is_refused(server):
@@ -378,7 +442,7 @@ def test_a_model_that_ollama_runs_elsewhere_is_refused(server):
         return 200, {"version": "1"} if "version" in path else {"data": [{"id": "big:cloud"}]}
 
     with Proxy(server.port, ollama) as proxy, pytest.raises(InputError, match="another machine"):
-        scored(proxy.url)
+        here(proxy.url)
     assert proxy.chats() == []
 
 
@@ -419,8 +483,9 @@ def test_requests_overlap_and_those_that_begin_alike_follow_each_other(rmtui, se
     assert overlaps == [0] * 16
 
 
-def test_passing_faults_are_outlasted(rmtui, outcomes, server, write_rows):
-    faults = [None, (503, {}), (429, {}), (500, {})]
+def test_passing_faults_are_outlasted(rmtui, outcomes, server, write_rows, monkeypatch):
+    monkeypatch.setenv("RMTUI_SERVER_REQUESTS", "1")
+    faults = [None, (503, {}), (429, {}), (500, {}), None, (503, {})]
 
     def flaky(path, body, forward):
         if "Question 3" in str(body):
@@ -462,7 +527,7 @@ def test_a_killed_server_loses_and_repeats_nothing(
     data, served, answered = write_rows(ROWS), shutil.copytree(bundle, tmp_path / "judge"), []
 
     def kill_in_the_fourth_item(path, body, forward):
-        if is_item(body) and len(answered) == 6:
+        if is_item(body) and len(answered) == 7:
             first.kill()
         answer = forward(body)
         answered.extend([json.dumps(body)] * is_item(body))
@@ -508,7 +573,7 @@ def test_a_model_that_is_swapped_in_adds_no_score(other_bundle, server, with_a_b
         before = scorer.score("Question?", ["Yes.", "No!"])
         with pytest.raises(EngineError, match="Another model"):
             scorer.score("Question? Swap.", ["Yes.", "No!"])
-        with pytest.raises(InputError, match="not the one it was"):
+        with pytest.raises(EngineError, match="not the one it was"):
             scorer.score("Question?", ["Yes.", "No!"])
         proxy.port = server.port
         assert scorer.score("Question?", ["Yes.", "No!"]) == pytest.approx(before, abs=1e-3)

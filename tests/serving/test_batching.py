@@ -8,7 +8,7 @@ import pytest
 import rmtui as api
 from rmtui.data.messages import user_prompt
 from rmtui.data.recipes.recipe import load_recipe
-from rmtui.errors import EngineError, InputError
+from rmtui.errors import EngineError, InputError, ServerError
 from rmtui.items import Item
 from rmtui.scorers.protocol import ScorerInfo
 from rmtui.serving.batching import Batcher, Job, next_batch
@@ -58,6 +58,23 @@ async def test_a_job_that_breaks_its_batch_fails_alone(monkeypatch, fault):
     running.cancel()
     assert "It broke." in str(answers.pop(2))
     assert (sizes[0], [outcome.scores for (outcome,) in answers]) == (5, [[3]] * 4)
+
+
+async def test_a_dead_server_is_asked_once_and_a_lone_client_waits_for_nobody(monkeypatch):
+    scorer, sizes = api.open_scorer("baseline:longer"), []
+
+    def dead(items):
+        sizes.append(len(items))
+        raise ServerError("It is gone.")
+
+    monkeypatch.setattr(scorer, "results", dead)
+    running = asyncio.create_task((batcher := Batcher(scorer)).run())
+    for prompts in ("abc", "a", "b"):
+        answers = await asyncio.gather(*map(batcher.score, jobs(prompts)), return_exceptions=True)
+        assert set(map(str, answers)) == {"It is gone."}
+    running.cancel()
+    batcher._spare, batcher._waiting = 1, dict.fromkeys(jobs("a"))
+    assert (sizes, batcher._patience()) == ([3, 1, 1], 0)
 
 
 def test_the_work_of_judges_rubrics_and_steps_counts():

@@ -1,5 +1,6 @@
 """Messages are read back from what transformers renders, or the text is refused."""
 
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -85,3 +86,25 @@ def test_a_prompt_that_the_tokenizer_normalised_is_read_as_it_was():
     prompt = rendered("qwen", [("user", "Cafe\u0301?")])
     query = prompt.replace("e\u0301", "é") + "Yes."
     assert reader("qwen").rollout(prompt, query) == [("user", "Cafe\u0301?"), ("assistant", "Yes.")]
+
+
+@pytest.mark.parametrize("pad", ["<pad>", "</s>"])
+def test_an_older_openrlhf_pads_its_queries_and_may_send_no_prompts(pad):
+    source = CHAT_TEMPLATE.replace("<|im_end|>", "</s>")
+    old = TemplateReader("old", source, NAMED | {"pad_token": pad}, [], False)
+    prompt = rendered("chatml", SHORT).replace("<|im_end|>", "</s>")
+    for given, count in product((prompt, ""), (0, 3)):
+        query = f"{pad * count}{prompt}So.</s>{pad * count}"
+        assert old.rollout(given, query) == [*SHORT, ("assistant", "So.")]
+
+
+@pytest.mark.parametrize(
+    "turn",
+    ["{{ m.role }}: {{ m.content }}\n", "{{ m.content }}\n", "<{{ m.role }}>{{ m.content }}</s>"],
+)
+def test_a_simple_template_is_read(turn):
+    source = f"{{% for m in messages %}}{turn}{{% endfor %}}"
+    turns = [*SHORT, ("assistant", "So.\nuser: And so.")]
+    talk = [{"role": role, "content": words} for role, words in turns]
+    text = render_jinja_template([talk], chat_template=source)[0][0]
+    assert TemplateReader("simple", source, NAMED, [], False).conversation(text) == turns
