@@ -23,7 +23,6 @@ from rmtui.errors import InputError
 from rmtui.files import check_output, write_output
 from rmtui.items import Content, Image, Item, Message, Transcript, digest
 from rmtui.places import extracted_images_folder
-from rmtui.settings import RunSettings
 
 _PathOf = Callable[[Image], str]
 _READ = {*FIELDS, *WINNER_FIELDS, *SYSTEMS, "history", "tools", "functions"}
@@ -124,14 +123,31 @@ def write_rows(out: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     write_output(out, b"".join(map(as_line, rows)))
 
 
-class DraftFolder:
-    """A data set that is being written: `pairs.jsonl`, and copies of its images.
+class Roots:
+    """Data can name any file, so only images at or under these places are copied for others."""
 
-    Data can name any file, so only images inside the folders `roots` are copied.
-    """
+    def __init__(self, places: Iterable[Path]) -> None:
+        self._places = {place.expanduser().resolve() for place in places}
+
+    def hold(self, image: Image) -> bool:
+        real = Path(image.path).resolve()
+        # Data can name a file by its hash, as rmtui does its own, only if it knows the content.
+        return real.stem == image.hash or not self._places.isdisjoint([real, *real.parents])
+
+    def require(self, image: Image) -> None:
+        if not self.hold(image):
+            raise InputError(
+                f"Nothing was written, as the image {Path(image.path).resolve()} lies outside the "
+                "data's folder. If it may be shared, name a folder that holds it as the image root "
+                "(--image-root DIR)."
+            )
+
+
+class DraftFolder:
+    """A data set that is being written: `pairs.jsonl`, and copies of its images in `roots`."""
 
     def __init__(self, path: Path, roots: Iterable[Path]) -> None:
-        self.path, self._roots = path, [root.expanduser().resolve() for root in roots]
+        self.path, self._roots = path, Roots(roots)
         self.missing_images: set[str] = set()
         """Those that are gone or changed. Their rows name the old path."""
 
@@ -163,26 +179,7 @@ class DraftFolder:
             open_image(image)
         except InputError as error:
             raise InputError(f"Nothing was written, as only images are copied. {error}") from None
-        real = Path(image.path).resolve()
-        # Data can name a file by its hash, as rmtui does its own, only if it knows the content.
-        if real.stem != image.hash and not any(map(real.is_relative_to, self._roots)):
-            raise InputError(
-                f"Nothing was written, as the image {real} lies outside the data's folder. If it "
-                "may be shared, name a folder that holds it as the image root (--image-root DIR)."
-            )
-
-
-def image_roots(data_path: str, settings: RunSettings, others: Iterable[Path] = ()) -> list[Path]:
-    """The folders of a run's data, and `others`."""
-    places = map(Path, filter(None, data_path.split(os.pathsep)))
-    folders = (place if place.is_dir() else place.parent for place in places if _is_known(place))
-    named = settings.get("reading", {}).get("image_root")
-    return [*folders, *([Path(named)] if named else []), *others]
-
-
-def _is_known(place: Path) -> bool:
-    """What is gone may have been a folder, and then its parent was never the data's."""
-    return place.exists() or bool(place.suffix)
+        self._roots.require(image)
 
 
 @contextmanager

@@ -118,6 +118,8 @@ class _Lines(Drawing):
         for series, look in zip(plot.series, self._looks, strict=True):
             if len(series.points) == 1:
                 look["linestyle"] = "none"
+                if any(other.points[1:] for other in plot.series):  # it may mark a line's point
+                    look.update(markersize=8, markerfacecolor="none")
             elif series.guide and not _ends(series.points)[0]:
                 look["marker"] = "none"
             if len(plot.series) > 1:

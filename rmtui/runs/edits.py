@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rmtui.data.appending import append_item
 from rmtui.data.formats.plain import REVIEWED
-from rmtui.data.writing import image_roots
 from rmtui.items import PER_RESPONSE, VOTES, Item, Message, as_response, messages_of
+from rmtui.runs.image_roots import image_roots
 from rmtui.steps import given_steps
 from rmtui.store.details import ItemDetails
 from rmtui.store.reviews import correction_of
@@ -82,4 +82,4 @@ def save_item(
         extra=extra | {"from_run": run.name, "from_row": item.row},
         tools=item.tools,
     )
-    return append_item(path, new, image_roots(run.data_path, run.settings, roots))
+    return append_item(path, new, image_roots([run], roots))

@@ -7,13 +7,14 @@ from typing import Any
 
 from rmtui.data.formats.plain import REVIEWED
 from rmtui.data.reading import load_dataset
-from rmtui.data.writing import DraftFolder, image_roots, new_data_folder
+from rmtui.data.writing import DraftFolder, new_data_folder
 from rmtui.errors import InputError
 from rmtui.items import Item, text_of
 from rmtui.pages.model import NextStep, Page
 from rmtui.pages.wording import counted
 from rmtui.places import extracted_images_folder
 from rmtui.runs.commands import in_own_store, run_words
+from rmtui.runs.image_roots import image_roots
 from rmtui.runs.stored_scorer import spec_of
 from rmtui.steps import BLANK_LINE, STEP_RULES, steps_of
 from rmtui.store.database import Store
@@ -92,7 +93,7 @@ def write_extract(
                 row = _in_steps(row, item)
             yield row | _review_columns(run, item, reviews)
 
-    with new_data_folder(folder, image_roots(run.data_path, run.settings, roots)) as draft:
+    with new_data_folder(folder, image_roots([run], roots)) as draft:
         draft.write(written(draft))
         if run.reviews.applied and not draft.missing_images:
             _check(draft, rows, labels)

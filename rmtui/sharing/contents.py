@@ -10,12 +10,14 @@ from typing import Any
 
 from rmtui.bundle import Bundle
 from rmtui.data.images import image_size
+from rmtui.data.writing import Roots
 from rmtui.errors import InputError
 from rmtui.events import Event, Progress
 from rmtui.items import Image
 from rmtui.pages.model import Page, Section, Table
 from rmtui.pages.wording import counted, megabytes
 from rmtui.places import home
+from rmtui.runs.image_roots import image_roots
 from rmtui.runs.locating import UsedModel, find_bundle, models_of
 from rmtui.runs.repeating import members_of
 from rmtui.runs.stored_scorer import lost_model
@@ -46,7 +48,8 @@ class Contents:
     """Folders of this machine that a text, an image or a model might mention."""
     rows: dict[str, int]
     reviewers: dict[str, str]
-    image_keys: Sequence[str]
+    previews: list[str] = field(default_factory=list)
+    """The hashes of the images that may be shown, also if their files are gone."""
     images: dict[str, Image] = field(default_factory=dict)
     models: dict[str, Bundle] = field(default_factory=dict)
     """Both by their names in the pack."""
@@ -134,7 +137,7 @@ def _private(store: Store, runs: Sequence[Run]) -> list[str]:
 
 
 def plan_pack(
-    store: Store, names: Sequence[str], with_model: bool = False
+    store: Store, names: Sequence[str], with_model: bool = False, roots: Sequence[Path] = ()
 ) -> Generator[Event, None, Contents]:
     for run in _chosen(store, names):
         if (journal := Journal(store, run.run_id)).path.exists() or run.status == "running":
@@ -151,19 +154,23 @@ def plan_pack(
     images = {key: image_name(key, path) for key, path in paths.items() if key != path}
     departure = Departure(runs, scrubber, images)
     pseudonyms = {name: scrubber.reviewer(name) for name in reviewers}
-    contents = Contents(runs, departure, private, rows, pseudonyms, keys)
+    contents = Contents(runs, departure, private, rows, pseudonyms)
     for name, count in Counter(contents.as_json()["runs"]).items():
         if count > 1:
             raise InputError(f"Without paths and logins, two runs are named {name!r}. Rename one.")
     for run in runs if with_model else ():
         contents.models |= {departure.model(model): _bundle(run, model) for model in _models(run)}
-    problems = []
+    problems, own = [], Roots(image_roots(runs, roots))
     for done, (key, path) in enumerate(paths.items(), 1):
+        if own.hold(image := Image(path, key if key in images else None)):
+            contents.previews.append(key)
         try:
-            image_size(image := Image(path, key if key in images else None))
-            contents.images[images[key]] = image
+            image_size(image)
         except InputError as error:
             problems.append(error)
+        else:
+            own.require(image)
+            contents.images[images[key]] = image
         yield Progress("Checking images", done, len(paths))
     if problems:
         contents.warnings.append(f"Left out: {counted(len(problems), 'image')}. {problems[0]}")

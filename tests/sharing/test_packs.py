@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
+from PIL import Image
 from released_folder import copy_in
 
 import rmtui as api
@@ -191,6 +192,35 @@ def test_only_images_are_copied_and_no_path_is(rmtui, sql, store, write_rows, tm
     run = find_run(there := arrive(pack), "someone-run")
     assert dict(with_reviews(there, [run], True)[0].corrections).keys() == {2}
     assert len({row["item"] for row in sql("FROM items")}) == 4
+
+
+@pytest.mark.parametrize("command", ["pack", "data export"])
+def test_only_the_datas_own_pictures_leave(rmtui, write_rows, tmp_path, command):
+    """Before and after a move, whether the data names another by its path or through a link."""
+    for name in ("data", "private"):
+        (tmp_path / name).mkdir()
+    own = write_rows(pairs(1, image="0.png"), "data/own.jsonl")
+    prying = write_rows(pairs(1, image="../private/1.png"), "data/prying.jsonl")
+    picture = own.with_name("1.png")
+    Image.new("RGB", (9, 9), "teal").save(secret := tmp_path / "private/1.png")
+    picture.symlink_to(secret)
+    (linked := own.with_name("linked.jsonl")).write_text(json.dumps(pairs(1, image="1.png")[0]))
+    for data in (own, linked, prying):
+        rmtui("run", data, *LONGER, "--name", data.stem)
+    for place in ("data", "moved"):
+        own.parent.rename(tmp_path / place)
+        words = (*command.split(), "--out", out := tmp_path / f"{place}-out")
+        for name in ("prying", "linked"):
+            refused = rmtui(*words, name)
+            assert (refused.code, f"{secret} lies outside" in refused.err) == (2, True)
+        assert not out.exists()
+        assert rmtui(*words, "own", "--json").json["warnings"] == []
+    words = (*command.split(), "prying", "--out")
+    assert rmtui(*words, tmp_path / "all", "--image-root", secret.parent).code == 0
+    if command == "pack":
+        secret.unlink()
+        assert rmtui(*words, pack := tmp_path / "rest").code == 0
+        assert not [name for name in members(pack) if name.startswith(("images", "previews"))]
 
 
 def test_a_path_that_a_model_read_stays_and_is_pointed_out(rmtui, write_rows, tmp_path):

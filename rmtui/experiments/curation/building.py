@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rmtui.data.writing import image_roots, new_data_folder
+from rmtui.data.writing import new_data_folder
 from rmtui.errors import InputError
 from rmtui.experiments.curation.checking import check_set
 from rmtui.experiments.curation.filtering import refuse_same_scorer
@@ -20,6 +20,7 @@ from rmtui.experiments.curation.reviewing import (
 from rmtui.pages import markdown
 from rmtui.pages.wording import counted
 from rmtui.runs.caveats import caveats
+from rmtui.runs.image_roots import image_roots
 from rmtui.store.curation import find_curation, load_pool
 from rmtui.store.database import Store
 from rmtui.store.loading import collector_paused
@@ -110,8 +111,7 @@ def write_set(
     survivors = under_pseudonyms(card.survivors, notes=notes)
     rows = {pair.item.row for pair in card.pairs}
     card = replace(card, survivors=survivors, pairs=[s for s in survivors if s.item.row in rows])
-    run = card.ensemble[0]
-    with new_data_folder(folder, image_roots(run.data_path, run.settings, roots)) as draft:
+    with new_data_folder(folder, image_roots(card.ensemble[:1], roots)) as draft:
         draft.write(_labelled_row(draft.row(pair.item), pair, card) for pair in card.pairs)
         if lost := len(draft.missing_images):
             warning = (

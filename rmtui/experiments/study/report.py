@@ -215,13 +215,12 @@ def _table(first: str, designs: dict[str, Predictions]) -> Table:
 
 
 def _bars(first: str, designs: dict[str, Predictions]) -> Plot:
-    series = [
-        Series(
-            title, [Point(n, p.spearman) for n, found in designs.items() if (p := found[optimiser])]
-        )
-        for optimiser, title in OPTIMISERS.items()
-    ]
-    return Plot(f"Correlation with NDR, by {first}", first, "Spearman", series, "bars")
+    def points(optimiser: str) -> list[Point]:
+        known = ((name, p) for name, found in designs.items() if (p := found[optimiser]))
+        return [Point(name, p.spearman, p.low, p.high) for name, p in known]
+
+    series = [Series(title, points(optimiser)) for optimiser, title in OPTIMISERS.items()]
+    return Plot(f"Correlation with NDR, by {first}", first, f"Spearman ({_RANGE})", series, "bars")
 
 
 def _comparison(question: str, comparison: DesignComparison, responses: int) -> Section:
