@@ -156,9 +156,9 @@ class HostedScorer:
             self.close()  # it died while idle, which is no item's fault
         is_new, worker = self._worker is None, self._started()
         try:
-            if is_new and self.setup.spec.is_served:
-                if differences(self.about.identity, worker.remote.describe().identity):
-                    raise ServerError("The server's model is not the one it was. Bring that back.")
+            reconnects = is_new and self.setup.spec.is_served
+            if reconnects and differences(self.about.identity, worker.remote.describe().identity):
+                raise ServerError("The server's model is not the one it was. Bring that back.")
             events = self._ahead[1] if self._ahead else worker.submit(worker.remote.score, visible)
             following, self._expected = list(self._expected), ()
             self._ahead = None

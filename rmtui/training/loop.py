@@ -28,9 +28,8 @@ SETTINGS = "rmtui-training.json"
 _PREFIX = "checkpoint-"
 
 
-def require_extra(command: str, *others: str) -> None:
-    """`others` are the modules that `command` needs beside torch, transformers and PEFT."""
-    if missing := [n for n in ("torch", "transformers", "peft", *others) if not find_spec(n)]:
+def require_extra(command: str) -> None:
+    if missing := [n for n in ("torch", "transformers", "peft") if not find_spec(n)]:
         binary = " The binary cannot have it, so install rmtui with Python." if FROZEN else ""
         raise InputError(
             f"`{command}` needs the extra `train`, for {', '.join(missing)}.{binary}\n"

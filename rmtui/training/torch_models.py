@@ -37,8 +37,8 @@ class TorchDevice:
 
     @property
     def weights(self) -> Any:
-        """The frozen weights' type. On a CPU, rounding them as they are used costs little."""
-        return torch.bfloat16 if self.bfloat16 and self.kind != "cpu" else torch.float32
+        """The frozen weights' type."""
+        return torch.bfloat16 if self.bfloat16 else torch.float32
 
     def autocast(self) -> Any:
         return torch.autocast(self.kind, torch.bfloat16, enabled=self.bfloat16)
@@ -102,10 +102,10 @@ def load_config(folder: Path) -> Any:
     return config.get_text_config()
 
 
-def load_model(folder: Path, device: TorchDevice, dtype: Any = None) -> tuple[Any, dict[str, Any]]:
+def load_model(folder: Path, device: TorchDevice) -> tuple[Any, dict[str, Any]]:
     """The model on the device, and the tensors of its reward head if it has one."""
     with _loading(folder):
-        return load_checkpoint(folder, dtype=dtype or device.weights, device_map=device.name)
+        return load_checkpoint(folder, dtype=device.weights, device_map=device.name)
 
 
 @contextmanager
@@ -120,18 +120,25 @@ def _loading(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def lora_config(model: Any, rank: int) -> Any:
-    """For every linear layer of the language model, and none of a vision tower.
+def add_adapter(model: Any, rank: int, frozen: float = 0) -> tuple[Any, list[Any]]:
+    """PEFT's model and its weights: on the language model's layers after the share `frozen`.
 
     There is no dropout, so a training that resumes takes the steps that it would have taken.
     """
-    decoder = set(model.get_decoder().modules())
+    layers = model.get_decoder().layers
+    adapted = set(layers[int(frozen * len(layers)) :].modules())
     linear = [
         name
         for name, module in model.named_modules()
-        if module in decoder and isinstance(module, torch.nn.Linear)
+        if module in adapted and isinstance(module, torch.nn.Linear)
     ]
-    return peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=linear)
+    config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=linear)
+    wrapped = peft.get_peft_model(model, config).eval()
+    return wrapped, [weights for weights in wrapped.parameters() if weights.requires_grad]
+
+
+def make_optimizer(parameters: list[Any], rate: float) -> Any:
+    return torch.optim.AdamW(parameters, rate, weight_decay=0, foreach=True)
 
 
 def save_adapter(folder: Path, model: Any, optimizer: Any | None) -> None:
@@ -145,4 +152,5 @@ def save_adapter(folder: Path, model: Any, optimizer: Any | None) -> None:
 def load_adapter(folder: Path, model: Any, optimizer: Any) -> None:
     weights = safetensors.torch.load_file(folder / "adapter_model.safetensors")
     peft.set_peft_model_state_dict(model, weights)
-    optimizer.load_state_dict(torch.load(folder / _OPTIMIZER, "cpu"))
+    moments = torch.load(folder / _OPTIMIZER, "cpu")["state"]
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})

@@ -69,7 +69,7 @@ class PolicyOptions:
 
     def check(self) -> None:
         """Before any model time is spent."""
-        require_extra("rmtui study --policy", "trl")
+        require_extra("rmtui study --policy")
         offline_checkpoint(self.source)
 
 

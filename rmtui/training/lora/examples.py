@@ -6,7 +6,7 @@ uses, so the model is trained on exactly what it will be asked.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -47,6 +47,9 @@ T = TypeVar("T")
 
 GROUP_SIZE = 4
 """Up to this many examples on one image or prompt stay together, where they share their tokens."""
+_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 200, 3, 8
+MARGIN_SHARE = 0.9
+"""Of the loss on a judge's label. The rest keeps the labels likely and the position bias small."""
 
 
 def stated_critique(item: Item, column: str | None) -> str | list[object] | None:
@@ -145,18 +148,32 @@ def examples_of(item: Item, recipe: Recipe, seed: int) -> list[Example]:
     return [Example(item, tuple(pair)) for pair in pairs.tolist()]
 
 
-def make_batches(examples: Iterable[Example], options: LoraOptions) -> list[Sequence[Example]]:
+def count_epochs(examples: int, options: LoraOptions) -> int:
+    wanted = round(_STEPS * options.batch_size / examples)
+    return options.epochs or min(max(wanted, _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+
+def _together(examples: Sequence[Example]) -> dict[str, list[Example]]:
+    """Twins have the same text and other images. In one step, what they say of the text cancels."""
+    texts = [example.narrowed.without_images().hash for example in examples]
+    clusters, groups = defaultdict(set), defaultdict(list)
+    for text, example in zip(texts, examples, strict=True):
+        clusters[text].add(example.item.cluster)
+    for text, example in zip(texts, examples, strict=True):
+        groups[text if len(clusters[text]) > 1 else example.item.cluster].append(example)
+    return groups
+
+
+def make_batches(examples: Sequence[Example], options: LoraOptions) -> list[Sequence[Example]]:
     """The batch of every step. Each epoch has equally many."""
-    clusters: dict[str, list[Example]] = defaultdict(list)
-    for example in examples:
-        clusters[example.item.cluster].append(example)
+    clusters = _together(examples)
     draw = np.random.default_rng(options.seed)
 
     def shuffled(members: Sequence[T]) -> list[T]:
         return [members[n] for n in draw.permutation(len(members))]
 
     batches = []
-    for _ in range(options.epochs):
+    for _ in range(count_epochs(len(examples), options)):
         runs = [run for group in clusters.values() for run in _cut(shuffled(group), GROUP_SIZE)]
         batches += _cut([example for run in shuffled(runs) for example in run], options.batch_size)
     return batches
@@ -168,12 +185,15 @@ def _cut(examples: Sequence[Example], size: int) -> list[Sequence[Example]]:
 
 @dataclass(frozen=True)
 class ModelInput:
-    """One request with target tokens, or for a head the chosen and the rejected request."""
+    """Requests whose loss is taken together: one with target tokens, a judge's two orders, or a
+    head's chosen and rejected response."""
 
     requests: tuple[Request, ...]
     weights: tuple[float, ...] = ()
     """The weight of each target token in the loss."""
     has_critique: bool = False
+    has_margin: bool = False
+    """Each request's first target is the right label, and its last target the wrong one."""
     omitted: frozenset[str] = frozenset()
     """The kinds of the item's parts that the chat template left out."""
 
@@ -188,7 +208,7 @@ class Preprocessor:
         self._scorer = StateReader(replace(setup, spec=replace(setup.spec, device="cpu")))
 
     def tokenize(self, example: Example) -> list[ModelInput]:
-        """One input for each order of the responses, weighted so that the example counts once."""
+        """Each order of the responses, weighted so that the example counts once."""
         item = example.narrowed
         if self._recipe.kind == "head":
             prompts = head_prompts(self._scorer, item)
@@ -203,7 +223,15 @@ class Preprocessor:
                 critique = ""
             found = self._answer(item, shown, critique)
             inputs.append(replace(found, weights=tuple(w / len(orders) for w in found.weights)))
-        return inputs
+        if not all(each.has_margin for each in inputs):
+            return inputs
+        one, other = inputs
+        has_critique = one.has_critique or other.has_critique
+        return [
+            ModelInput(
+                one.requests + other.requests, one.weights + other.weights, has_critique, True
+            )
+        ]
 
     def _right_label(self, item: Item, shown: Shown) -> int:
         """The number of the label to answer with. The item's first response is its best."""
@@ -242,7 +270,14 @@ class Preprocessor:
         weights = tuple(1.0 if each else 1 / decides.count(False) for each in decides)
         used = bool(critique) and critique in before + after
         tokens = tuple((n - 1, unit) for n in targets if isinstance(unit := units[n], int))
-        return ModelInput((Request(units[:-1], tokens),), weights, used)
+        firsts = [other[len(stem)] for other in answers]
+        has_margin = (
+            recipe.kind == "judge" and not recipe.generate and len(set(firsts)) == len(firsts) == 2
+        )
+        if has_margin and isinstance(wrong := firsts[1 - right], int):
+            tokens += ((len(stem) - 1, wrong),)
+            weights = (1 - MARGIN_SHARE, *weights[1:], 0.0)
+        return ModelInput((Request(units[:-1], tokens),), weights, used, has_margin)
 
     def _stop_token(self) -> tuple[Unit, ...]:
         """The token with which the chat template ends an answer."""

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -17,7 +17,7 @@ from rmtui.runs.caveats import omissions_of
 from rmtui.training.examples import refusal_notes
 from rmtui.training.loop import Checkpoints, go_offline, train, what_is_kept
 from rmtui.training.lora.examples import stated_critique
-from rmtui.training.lora.job import Estimate, NotFiniteError, TrainingJob
+from rmtui.training.lora.job import Estimate, LoraOptions, NotFiniteError, TrainingJob
 
 if TYPE_CHECKING:
     from rmtui.training.lora.trainer import LoraTrainer
@@ -36,8 +36,13 @@ class TrainerState:
     notes: list[str] = field(default_factory=list)
     device: str = ""
     learning_rate: float = 0.0
+    epochs: int = 0
     losses: list[float] = field(default_factory=list)
     finished: bool = False
+
+    def settings(self, options: LoraOptions) -> dict[str, Any]:
+        """The options, with what was chosen for those that were left open."""
+        return asdict(options) | {"learning_rate": self.learning_rate, "epochs": self.epochs}
 
 
 def load_state(checkpoints: Checkpoints) -> TrainerState:
@@ -98,6 +103,7 @@ def _prepare(
     yield from (Note(note, warning=True) for note in state.notes)
     estimate: Estimate = worker.prepare(len(state.losses), checkpoint)
     state.device, state.learning_rate = estimate.device, estimate.learning_rate
+    state.epochs = estimate.epochs
     return estimate
 
 
@@ -127,7 +133,7 @@ class _Steps:
     def start(self, step: int, checkpoint: Path | None) -> Iterator[Event]:
         estimate = yield from _prepare(self._worker, self._job, self._state, checkpoint)
         self.max_steps, self._examples = estimate.steps, estimate.comparisons
-        self._per_epoch = estimate.steps // self._job.options.epochs
+        self._epochs, self._per_epoch = estimate.epochs, estimate.steps // estimate.epochs
         yield from map(Note, estimate.sentences())
         for done, total in self._worker.encode_images() if estimate.tiles_to_encode else ():
             yield Progress("Encoding images", done, total)
@@ -135,7 +141,7 @@ class _Steps:
     def progress(self, step: int) -> Iterator[Event]:
         options, (epochs, steps) = self._job.options, divmod(step, self._per_epoch)
         done = epochs * self._examples + steps * options.batch_size
-        yield Progress("Training", done, options.epochs * self._examples)
+        yield Progress("Training", done, self._epochs * self._examples)
 
     def forward(self, step: int) -> None:
         # The final weights are checked on the last batch again.

@@ -13,6 +13,9 @@ from rmtui.pages.model import Page, Section
 from rmtui.pages.wording import counted, megabytes
 from rmtui.scorers.spec import Setup
 
+FROZEN_SHARE = 1 / 3
+"""Of the language model's layers, the first ones. A step then need not go back through them."""
+
 
 class NotFiniteError(EngineError):
     """The loss or the gradient is NaN or infinite. The message says which, and on which rows."""
@@ -22,9 +25,10 @@ class NotFiniteError(EngineError):
 class LoraOptions:
     """All that decides the adapter's weights, beside the model, its recipe and the items."""
 
-    epochs: int = 3
+    epochs: int | None = None
+    """None takes more of them for little data."""
     rank: int = 16
-    batch_size: int = 8
+    batch_size: int = 4
     learning_rate: float | None = None
     """None scales it by the model's hidden size."""
     critique_column: str | None = None
@@ -56,6 +60,7 @@ class Estimate:
 
     device: str
     comparisons: int
+    epochs: int
     steps: int
     learning_rate: float
     tokens: int

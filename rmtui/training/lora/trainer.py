@@ -3,10 +3,12 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
 import torch
+from torch.nn.functional import logsigmoid
 
 from rmtui.data.images import open_image
 from rmtui.errors import AllocationError, InputError
@@ -15,21 +17,22 @@ from rmtui.items import Image, Item, Result
 from rmtui.kernels.memory import gigabytes
 from rmtui.kernels.requests import Request, Tile
 from rmtui.training.lora.examples import (
+    MARGIN_SHARE,
     Example,
     ModelInput,
     Preprocessor,
+    count_epochs,
     examples_of,
     make_batches,
 )
 from rmtui.training.lora.job import Estimate, ItemCheck, NotFiniteError, TrainingJob
-from rmtui.training.lora.model import AdaptedModel, count_cells, is_recurrent
-from rmtui.training.torch_models import choose_torch_device, load_config
+from rmtui.training.lora.model import AdaptedModel
+from rmtui.training.packing import count_cells, is_recurrent, pack_cells
+from rmtui.training.torch_models import choose_torch_device, load_config, make_optimizer
 
 RATE_BY_WIDTH = 0.3
 """Wider models need smaller steps. This gives the usual 1.5e-4 at a width of 2,048."""
 WARMUP_RATIO = 0.1
-PACK_CELLS = {"cpu": 384, "gpu": 2048}
-"""Attention costs the square of a pack's length, which only a GPU's larger batches make up for."""
 _SAMPLED_BATCHES = 16
 
 
@@ -43,7 +46,7 @@ class LoraTrainer:
     def __init__(self, job: TrainingJob) -> None:
         self._job, self._options, setup = job, job.options, job.setup
         self._device, self._note = choose_torch_device(setup.spec.device)
-        self._max_cells = PACK_CELLS["cpu" if self._device.kind == "cpu" else "gpu"]
+        self._max_cells = pack_cells(self._device)
         scale = set(setup.recipe.values)
         graded = all(item.gold and scale.issuperset(item.gold) for item in job.items)
         self._preprocessor = Preprocessor(setup, job.options.critique_column, graded=graded)
@@ -101,7 +104,7 @@ class LoraTrainer:
         self._batches = make_batches(self._examples, self._options)
         self._model = AdaptedModel(job.source, job.setup, self._options, device)
         self._rate = self._options.learning_rate or RATE_BY_WIDTH / self._model.config.hidden_size
-        self._optimizer = torch.optim.AdamW(self._model.parameters, weight_decay=0)
+        self._optimizer = make_optimizer(self._model.parameters, self._rate)
         if checkpoint:
             self._model.load(checkpoint, self._optimizer)
         return self._estimate(done)
@@ -123,6 +126,7 @@ class LoraTrainer:
         return Estimate(
             device=str(self._device),
             comparisons=len(self._examples),
+            epochs=count_epochs(len(self._examples), self._options),
             steps=len(self._batches),
             learning_rate=self._rate,
             tokens=tokens,
@@ -175,12 +179,19 @@ class LoraTrainer:
         return total / len(batch), bad_rows
 
     def _losses(self, inputs: Sequence[ModelInput]) -> torch.Tensor:
-        read = self._model.read(_requests(inputs))
-        if inputs[0].weights:
-            pairs = zip(read, inputs, strict=True)
-            return torch.stack([-logprobs @ torch.tensor(each.weights) for logprobs, each in pairs])
-        rewards = torch.stack(read)
-        return -torch.nn.functional.logsigmoid(rewards[::2] - rewards[1::2])
+        if not inputs[0].weights:
+            rewards = self._model.rewards(_requests(inputs))
+            return -logsigmoid(rewards[::2] - rewards[1::2])
+        read, losses = iter(self._model.logprobs(_requests(inputs))), []
+        for each in inputs:
+            orders = list(islice(read, len(each.requests)))
+            loss = -torch.cat(orders) @ torch.tensor(each.weights)
+            if each.has_margin:
+                # A run's verdict is this mean, in which a bias for a position cancels.
+                margin = torch.stack([logprobs[0] - logprobs[-1] for logprobs in orders]).mean()
+                loss = loss - MARGIN_SHARE * logsigmoid(margin)
+            losses.append(loss)
+        return torch.stack(losses)
 
     def gradient(self, step: int) -> float:
         """The batch's loss. Raises if it or the gradient is not finite."""

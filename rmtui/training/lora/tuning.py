@@ -37,7 +37,7 @@ from rmtui.training.examples import (
 from rmtui.training.loop import offline_checkpoint, open_checkpoints
 from rmtui.training.lora.examples import examples_of, stated_critique
 from rmtui.training.lora.fitting import TrainerState, estimate_training, fit_adapter, load_state
-from rmtui.training.lora.job import Estimate, LoraOptions, TrainingJob
+from rmtui.training.lora.job import FROZEN_SHARE, Estimate, LoraOptions, TrainingJob
 from rmtui.training.lora.report import LoraReport
 from rmtui.training.report import subset_figures
 
@@ -162,7 +162,7 @@ class LoraTraining:
     def _visible(self, items: list[Item]) -> list[Item]:
         return [item.without_images() if self._spec.no_images else item for item in items]
 
-    def _job(self) -> Generator[Event, None, TrainingJob]:
+    def job(self) -> Generator[Event, None, TrainingJob]:
         name = Path(self._spec.model).expanduser().resolve().name
         base = yield from untrained_bundle(self._source, name, self._exporting)
         setup = training_setup(replace(self._spec, model=str(base.folder)))
@@ -174,19 +174,19 @@ class LoraTraining:
         return replace(self._spec, model=str(bundle), device=device)
 
     def dry_run(self) -> Generator[Event, None, Estimate]:
-        return (yield from estimate_training((yield from self._job())))
+        return (yield from estimate_training((yield from self.job())))
 
     def run(self, store: Store, out: Path) -> Generator[Event, None, LoraReport]:
         out, force = out.expanduser().resolve(), self._options.force
         check_free(out, overwrite=force or _key_of(out) is not None)
-        job = yield from self._job()
+        job = yield from self.job()
         check_free(out, overwrite=force or _key_of(out) == self._key(job))
         setup, untrained = job.setup, self._for_runs(job.setup.bundle.folder)
         new_head = setup.recipe.kind == "head" and not setup.bundle.has(HEAD)
         # Opened first, so that data which the engine would refuse is found before any training.
         with open_backbone(untrained, self._dataset.name, self._items) as backbone:
             check_columns(replace(backbone.about, columns=setup.recipe.columns), self._dataset)
-            state, adapter = yield from self._make_bundle(job, out)
+            state, adapter = yield from self.make_bundle(job, out)
             yield from backbone.driver.notes
             template = self._exporting.chat_template
             how = VerifyOptions(device=untrained.device, chat_template=template)
@@ -209,7 +209,7 @@ class LoraTraining:
             kind=setup.recipe.kind,
             new_head=new_head,
             device=state.device,
-            settings=asdict(self._lora) | {"learning_rate": state.learning_rate},
+            settings=state.settings(self._lora),
             learnt=len(state.rows),
             critiques=state.critiques,
             failed=state.failed,
@@ -235,7 +235,7 @@ class LoraTraining:
         if self._options.baseline_limit:
             yield from evaluation.add_untrained("before", held_out, before)
 
-    def _make_bundle(
+    def make_bundle(
         self, job: TrainingJob, out: Path
     ) -> Generator[Event, None, tuple[TrainerState, Path]]:
         """Does what is left of training and merging. Returns the adapter's folder too."""
@@ -273,15 +273,15 @@ class LoraTraining:
             **{key: getattr(setup.spec, key) for key in ("image_size", "no_images", "max_tokens")},
             **{key: getattr(self._options, key) for key in ("limit", "folds")},
             **asdict(self._lora),
+            "frozen layers": FROZEN_SHARE,
         }
 
     def _key(self, job: TrainingJob) -> str:
         return digest([self._settings(job), self._exporting.quant])
 
     def _record(self, job: TrainingJob, state: TrainerState) -> dict[str, Any]:
-        lora = {"learning_rate": state.learning_rate, "key": self._key(job)}
         data = data_record(self._dataset, self._learnt(state), job.setup.spec)
-        return data | {"lora": asdict(self._lora) | lora}
+        return data | {"lora": state.settings(self._lora) | {"key": self._key(job)}}
 
 
 def _key_of(out: Path) -> str | None:

@@ -13,7 +13,6 @@ from rmtui.data.recipes.recipe import Recipe
 from rmtui.errors import InputError
 from rmtui.events import Event, Note, Progress, Started, relayed
 from rmtui.items import Item, Sample
-from rmtui.kernels.devices import parse_device
 from rmtui.kernels.worker import Worker
 from rmtui.runs.commands import whole_recipe
 from rmtui.runs.driver import check_columns
@@ -54,21 +53,16 @@ class OptimisationJob:
 
 def _open_trainer(source: Path, device: str, config: PolicyConfig) -> "PolicyTrainer":
     go_offline()
-    kind, index = parse_device(device)
-    # A trainer spreads over all the cards that it sees, beginning with the first.
-    cards = os.environ.get("CUDA_VISIBLE_DEVICES")
-    seen = [str(n) for n in range((index or 0) + 1)] if cards is None else cards.split(",")
-    os.environ["CUDA_VISIBLE_DEVICES"] = "".join(seen[index or 0 :][:1])
     from rmtui.training.policy.trainer import PolicyTrainer
 
-    return PolicyTrainer(source, kind, config)
+    return PolicyTrainer(source, device, config)
 
 
 def optimise(
     store: Store, dataset: Dataset, job: OptimisationJob, name: str
 ) -> Generator[Event, None, str]:
     """Starts the optimisation or resumes it. One that stalls ends with the status `failed`."""
-    require_extra("rmtui optimize", "trl")
+    require_extra("rmtui optimize")
     if not name.strip():
         raise InputError("--name is empty. Give the run a name.")
     existing = next((run for run in list_runs(store) if run.name == name), None)
@@ -247,8 +241,8 @@ class _Optimisation:
 
     def start(self, step: int, checkpoint: Path | None) -> Iterator[Event]:
         self._schedule = self._prompts.schedule(self._config)
-        left = self._schedule[step * self._config.batch_size :]
-        self._worker.start(list(map(chat_of, left)), step, checkpoint)
+        if checkpoint:
+            self._worker.load(checkpoint)
         yield from self.new_notes()
 
     def progress(self, step: int) -> Iterator[Event]:
@@ -257,7 +251,10 @@ class _Optimisation:
 
     def forward(self, step: int) -> None:
         # The final weights are checked by their evaluation.
-        self._responses = self._worker.generate() if step < self.max_steps else []
+        if step < self.max_steps:
+            size = self._config.batch_size
+            self._batch = self._schedule[step * size : (step + 1) * size]
+            self._responses = self._worker.generate(list(map(chat_of, self._batch)), step)
 
     def should_evaluate(self, step: int) -> bool:
         return self._config.should_evaluate(step)
@@ -271,8 +268,8 @@ class _Optimisation:
         self._worker.save(folder)
 
     def update(self, step: int) -> None:
-        n, size = self._config.n, self._config.batch_size
-        prompts = [i for i in self._schedule[step * size : (step + 1) * size] for _ in range(n)]
+        n = self._config.n
+        prompts = [item for item in self._batch for _ in range(n)]
         rewards = _rewards(self._proxy, prompts, self._responses)
         self._unscored += rewards.count(None)
         groups = [_fill_unscored(rewards[start : start + n]) for start in range(0, len(rewards), n)]
@@ -312,7 +309,7 @@ def _rewards(
 
 
 def _fill_unscored(group: Sequence[float | None]) -> list[float | None]:
-    """Replaces each None by the group's lowest reward. TRL would rank it at the mean."""
+    """Replaces each None by the group's lowest reward."""
     lowest = min((reward for reward in group if reward is not None), default=None)
     return [lowest if reward is None else reward for reward in group]
 

@@ -15,6 +15,7 @@ from rmtui.pages.wording import counted
 
 Chat = list[dict[str, str]]
 
+LOWER_RATE = "Start a run with another --name and a lower --learning-rate."
 _FEWEST_PROMPTS = 4
 
 
