@@ -1,5 +1,6 @@
 """Evaluates a prefix tree in torch, with gradients, computing what requests share once."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,6 +39,11 @@ class Pack:
     """By cell, the first later one that is on another branch."""
     cells: list[list[int]] = field(default_factory=list)
     """By request, the last cell of each of its units."""
+
+    def read(self, requests: Sequence[Request]) -> list[int]:
+        """The cell before each target, or at the end of a request that has none."""
+        wanted = zip(self.cells, requests, strict=True)
+        return [cells[n] for cells, request in wanted for n, _ in request.targets or [(-1, 0)]]
 
     def visible(self, *, whole_tiles: bool, window: int | None = None) -> NDArray[np.bool_]:
         """Whether the cell of each line sees that of each column."""
@@ -88,13 +94,12 @@ def is_recurrent(config: Any) -> bool:
     return _RECURRENT in (getattr(config, "layer_types", None) or ())
 
 
-class PackedModel:
+class PackedModel(ABC):
     """With `whole_tiles`, all tokens of a tile see each other."""
 
     def __init__(self, model: Any, device: TorchDevice, *, whole_tiles: bool = False) -> None:
         self._device, self._whole_tiles = device, whole_tiles
         self.config, self.decoder = model.config.get_text_config(), model.get_decoder()
-        self._output = model.get_output_embeddings()
 
     def fit_in_memory(self, cells: int) -> bool:
         """Turns activation checkpointing on if a pack of that length needs it, and says so."""
@@ -107,27 +112,9 @@ class PackedModel:
             self.decoder.train()
         return bool(short)
 
-    def features_of(self, requests: Sequence[Request]) -> dict[Tile, Any]:
-        """A model for text has none."""
-        return {}
-
-    def states(self, requests: Sequence[Request]) -> Any:
-        """The last hidden state before each target, or at the end of a request that has none."""
-        if is_recurrent(self.config) and len(requests) > 1:
-            return torch.cat([self.states([request]) for request in requests])
-        features = self.features_of(requests)
-        grids = {tile: tuple(f.shape[1:3]) for tile, f in features.items() if self._has_grids}
-        packed = pack(requests, grids)
-        with self._device.autocast():
-            states = self.decoder(**self._inputs(packed, features)).last_hidden_state[0]
-        wanted = zip(packed.cells, requests, strict=True)
-        return states[[cells[n] for cells, r in wanted for n, _ in r.targets or [(-1, 0)]]]
-
+    @abstractmethod
     def logits(self, requests: Sequence[Request]) -> Any:
         """Only for the targets, since logits are much of a small model's work."""
-        logits = self._output(self.states(requests).to(self._output.weight.dtype)).float()
-        cap = getattr(self.config, "final_logit_softcapping", None)
-        return cap * torch.tanh(logits / cap) if cap else logits
 
     def logprobs(self, requests: Sequence[Request]) -> list[Any]:
         """For each request, those of its targets."""
@@ -136,36 +123,18 @@ class PackedModel:
         losses = torch.nn.functional.cross_entropy(self.logits(requests), wanted, reduction="none")
         return list((-losses).cpu().split([len(request.targets) for request in requests]))
 
-    @property
-    def _has_grids(self) -> bool:
-        return "mrope_section" in (self.config.rope_parameters or {})
-
-    def _inputs(self, packed: Pack, features: Mapping[Tile, Any]) -> dict[str, Any]:
-        place = self._device.name
-        embedded = self.decoder.get_input_embeddings()(torch.tensor([packed.tokens], device=place))
-        positions = torch.tensor(packed.positions, device=place).T[:, None]
-        inputs = {"position_ids": positions if self._has_grids else positions[0]}
-        if packed.tiles:
-            pictured = torch.zeros(embedded.shape[:2], dtype=torch.bool, device=place)
-            for start, tile in packed.tiles:
-                pictured[0, start : start + tile.n_tokens] = True
-            levels = [features[tile].flatten(1, 2) for _, tile in packed.tiles]
-            first, *deeper = torch.cat(levels, dim=1).to(embedded)
-            embedded = embedded.masked_scatter(pictured[..., None], first)
-            if deeper:
-                inputs |= {"visual_pos_masks": pictured, "deepstack_visual_embeds": deeper}
-        mask = self._mask(packed, embedded)
-        return inputs | {"inputs_embeds": embedded, "attention_mask": mask, "use_cache": False}
-
-    def _mask(self, packed: Pack, like: Any) -> Any:
+    def mask(self, packed: Pack) -> Any:
         """One mask, or one for each type of layer."""
 
-        def added(window: int | None) -> Any:
+        def within(window: int | None) -> Any:
             seen = torch.from_numpy(packed.visible(whole_tiles=self._whole_tiles, window=window))
-            return torch.where(seen.to(like.device), 0.0, -torch.inf).to(like.dtype)[None, None]
+            added = torch.where(seen.to(self._device.name), 0.0, -torch.inf)
+            return added.to(self._device.weights)[None, None]
 
         window = getattr(self.config, "sliding_window", None)
         if types := set(getattr(self.config, "layer_types", None) or ()):
-            masks = {name: added(window if name == "sliding_attention" else None) for name in types}
+            masks = {
+                name: within(window if name == "sliding_attention" else None) for name in types
+            }
             return masks | {_RECURRENT: None}
-        return added(window)
+        return within(window)

@@ -125,8 +125,10 @@ def add_adapter(model: Any, rank: int, frozen: float = 0) -> tuple[Any, list[Any
 
     There is no dropout, so a training that resumes takes the steps that it would have taken.
     """
-    layers = model.get_decoder().layers
-    adapted = set(layers[int(frozen * len(layers)) :].modules())
+    decoder = model.get_decoder()
+    adapted = set(
+        (decoder.layers[int(frozen * len(decoder.layers)) :] if frozen else decoder).modules()
+    )
     linear = [
         name
         for name, module in model.named_modules()

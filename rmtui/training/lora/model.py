@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from rmtui.scorers.head_reading import WeightedOutputs
 from rmtui.scorers.spec import Setup
 from rmtui.store.disk_cache import DiskCache
 from rmtui.training.lora.job import FROZEN_SHARE, LoraOptions
-from rmtui.training.packing import PackedModel
+from rmtui.training.packing import Pack, PackedModel, is_recurrent, pack
 from rmtui.training.torch_models import (
     TorchDevice,
     add_adapter,
@@ -92,6 +92,7 @@ class AdaptedModel(PackedModel):
         model, leftovers = load_model(source, device)
         vision = setup.bundle.manifest.vision
         super().__init__(model, device, whole_tiles=layout_for(vision).tiling == "whole")
+        self._output = model.get_output_embeddings()
         self.features = Features(model, source, setup.bundle, device) if vision else None
         torch.manual_seed(options.seed)
         self._adapted, self.parameters = add_adapter(model, options.rank, FROZEN_SHARE)
@@ -109,8 +110,44 @@ class AdaptedModel(PackedModel):
         tiles = {unit for request in requests for unit in request.units if isinstance(unit, Tile)}
         return {tile: self.features.of(tile) for tile in tiles} if self.features else {}
 
+    def _states(self, requests: Sequence[Request]) -> Any:
+        if is_recurrent(self.config) and len(requests) > 1:
+            return torch.cat([self._states([request]) for request in requests])
+        features = self.features_of(requests)
+        grids = {tile: tuple(f.shape[1:3]) for tile, f in features.items() if self._has_grids}
+        packed = pack(requests, grids)
+        with self._device.autocast():
+            states = self.decoder(**self._inputs(packed, features)).last_hidden_state[0]
+        return states[packed.read(requests)]
+
+    def logits(self, requests: Sequence[Request]) -> Any:
+        logits = self._output(self._states(requests).to(self._output.weight.dtype)).float()
+        cap = getattr(self.config, "final_logit_softcapping", None)
+        return cap * torch.tanh(logits / cap) if cap else logits
+
+    @property
+    def _has_grids(self) -> bool:
+        return "mrope_section" in (self.config.rope_parameters or {})
+
+    def _inputs(self, packed: Pack, features: Mapping[Tile, Any]) -> dict[str, Any]:
+        place = self._device.name
+        embedded = self.decoder.get_input_embeddings()(torch.tensor([packed.tokens], device=place))
+        positions = torch.tensor(packed.positions, device=place).T[:, None]
+        inputs = {"position_ids": positions if self._has_grids else positions[0]}
+        if packed.tiles:
+            pictured = torch.zeros(embedded.shape[:2], dtype=torch.bool, device=place)
+            for start, tile in packed.tiles:
+                pictured[0, start : start + tile.n_tokens] = True
+            levels = [features[tile].flatten(1, 2) for _, tile in packed.tiles]
+            first, *deeper = torch.cat(levels, dim=1).to(embedded)
+            embedded = embedded.masked_scatter(pictured[..., None], first)
+            if deeper:
+                inputs |= {"visual_pos_masks": pictured, "deepstack_visual_embeds": deeper}
+        mask = self.mask(packed)
+        return inputs | {"inputs_embeds": embedded, "attention_mask": mask, "use_cache": False}
+
     def rewards(self, requests: Sequence[Request]) -> Any:
-        states = self.states(requests).float().cpu()
+        states = self._states(requests).float().cpu()
         if self._new_head is not None:
             return states @ self._new_head[0]
         return self._source_head(states) @ torch.tensor(self._combination, dtype=torch.float32)

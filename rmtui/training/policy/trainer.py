@@ -19,9 +19,9 @@ from rmtui.events import Note
 from rmtui.items import Sample, digest
 from rmtui.kernels.requests import Request
 from rmtui.models.verify.source_model import sees_images
-from rmtui.training.packing import PackedModel, count_cells, pack_cells
+from rmtui.training.packing import count_cells, pack_cells
+from rmtui.training.policy.model import PolicyModel, Tokens
 from rmtui.training.policy.plan import LOWER_RATE, Chat, PolicyConfig, StalledError
-from rmtui.training.policy.rollouts import Tokens, draw_responses
 from rmtui.training.torch_models import (
     add_adapter,
     choose_torch_device,
@@ -81,7 +81,7 @@ class PolicyTrainer:
         self._eos_ids = sorted(ends - {None})
         _seed(config.seed, "adapter")
         self._adapted, self._parameters = add_adapter(self._model, config.rank)
-        self._packed = PackedModel(self._model, self._device)
+        self._policy = PolicyModel(self._model, self._device)
         self._optimizer = make_optimizer(self._parameters, config.learning_rate)
 
     def device(self) -> tuple[str, Note]:
@@ -134,11 +134,11 @@ class PolicyTrainer:
             weights = torch.tensor(
                 [advantages[p] for p in places for _ in self._requests[p].targets]
             )
-            logprobs = torch.cat(self._packed.logprobs(requests))
+            logprobs = torch.cat(self._policy.logprobs(requests))
             losses = -weights * logprobs
             if penalty:
                 with torch.no_grad(), self._adapted.disable_adapter():
-                    first = torch.cat(self._packed.logprobs(requests))
+                    first = torch.cat(self._policy.logprobs(requests))
                 losses += penalty * ((first - logprobs).exp() - (first - logprobs) - 1)
             (losses.sum() / tokens).backward()
         if not torch.nn.utils.clip_grad_norm_(self._parameters, 1.0).isfinite():
@@ -161,7 +161,7 @@ class PolicyTrainer:
 
     @_within_memory()
     def _draw(self, prompts: Sequence[Tokens]) -> list[Tokens]:
-        return draw_responses(self._model, prompts, self._eos_ids, self._config.max_new_tokens)
+        return self._policy.draw(prompts, self._eos_ids, self._config.max_new_tokens)
 
     def sample(self, chats: dict[int, Chat], draws: int, step: int) -> Iterator[list[Sample]]:
         """Responses to held-out prompts, drawn as in training. `chats` are by row."""
@@ -189,9 +189,9 @@ class PolicyTrainer:
         found = []
         for places in self._packs(requests):
             some = [requests[place] for place in places]
-            now = self._packed.logits(some).log_softmax(-1)
+            now = self._policy.logits(some).log_softmax(-1)
             with self._adapted.disable_adapter():
-                first = self._packed.logits(some).log_softmax(-1)
+                first = self._policy.logits(some).log_softmax(-1)
             by_token = (now.exp() * (now - first)).sum(-1)
             found += [float(own.sum()) for own in by_token.split([len(r.targets) for r in some])]
         return found
