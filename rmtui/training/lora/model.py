@@ -132,6 +132,8 @@ class AdaptedModel(PackedModel):
     def _inputs(self, packed: Pack, features: Mapping[Tile, Any]) -> dict[str, Any]:
         place = self._device.name
         embedded = self.decoder.get_input_embeddings()(torch.tensor([packed.tokens], device=place))
+        if self._device.kind == "cpu":  # where it costs little to add up the layers precisely
+            embedded = embedded.float()
         positions = torch.tensor(packed.positions, device=place).T[:, None]
         inputs = {"position_ids": positions if self._has_grids else positions[0]}
         if packed.tiles:
