@@ -129,15 +129,12 @@ class Roots:
     def __init__(self, places: Iterable[Path]) -> None:
         self._places = {place.expanduser().resolve() for place in places}
 
-    def hold(self, image: Image) -> bool:
+    def require(self, image: Image) -> None:
         real = Path(image.path).resolve()
         # Data can name a file by its hash, as rmtui does its own, only if it knows the content.
-        return real.stem == image.hash or not self._places.isdisjoint([real, *real.parents])
-
-    def require(self, image: Image) -> None:
-        if not self.hold(image):
+        if real.stem != image.hash and self._places.isdisjoint([real, *real.parents]):
             raise InputError(
-                f"Nothing was written, as the image {Path(image.path).resolve()} lies outside the "
+                f"Nothing was written, as the image {real} lies outside the "
                 "data's folder. If it may be shared, name a folder that holds it as the image root "
                 "(--image-root DIR)."
             )

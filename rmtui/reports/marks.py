@@ -237,7 +237,7 @@ class Marks:
         """`pooled`, `overall` and `groups`, wider where `--precision` stopped on that figure."""
         stopped = stored.run.settings.get("stopped")
         own = (
-            StoredRun(stored.connection, stored.run.unreviewed)
+            StoredRun(stored.connection, stored.run.without_reviews())
             if stored.run.corrections
             else stored
         )

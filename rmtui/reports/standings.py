@@ -37,7 +37,9 @@ def _standing(connection: Connection, run: Run) -> Standing:
     stored = StoredRun(connection, run)
     stored.columns = columns = listed_columns(connection, Listing(run))  # kept for its list
     marks = own_marks(stored)
-    warnings = caveats([run.unreviewed])  # the leaderboard says for itself which labels it shows
+    warnings = caveats(
+        [run.without_reviews()]
+    )  # the leaderboard says for itself which labels it shows
     if unscored := int((columns.status != STATUSES.index("ok")).sum()):
         warnings.append(f"There are no scores for {unscored:,} of the items.")
     if dropped := len(marks.row) - len(marks.counted()):

@@ -22,14 +22,18 @@ def _folders(run: Run) -> Iterator[Path]:
     yield from (Path(root) for r in (plan, imported) if r and (root := r.get("image_root")))
 
 
-def _is_own(key: str, old: Path, now: Path, folder: Path) -> bool:
-    """The image was seen at `old`. It is still in the folder, or in the one that this moved to."""
+def _is_own(key: str, old: Path, now: Path, folder: Path, marks: Sequence[str]) -> bool:
+    """The image was seen at `old`. It is still in the folder, or in the one that this moved to.
+
+    If there are `marks`, that one must hold a file of such a name.
+    """
     if old.exists():
         return old.resolve().is_relative_to(folder.resolve()) and Image(str(old), key).is_intact()
-    inner = old.relative_to(folder).parts
-    return now.parts[-len(inner) :] == inner and now.resolve().is_relative_to(
-        now.parents[len(inner) - 1].resolve()
-    )
+    if now.parts[-len(inner := old.relative_to(folder).parts) :] != inner:
+        return False
+    moved = now.parents[len(inner) - 1].resolve()
+    is_marked = not marks or any((moved / name).exists() for name in marks)
+    return is_marked and now.resolve().is_relative_to(moved)
 
 
 def image_roots(runs: Sequence[Run], others: Iterable[Path] = ()) -> list[Path]:
@@ -39,10 +43,13 @@ def image_roots(runs: Sequence[Run], others: Iterable[Path] = ()) -> list[Path]:
         keys = Share(connection, runs).distinct("images", "image")
         seen = image_paths(connection, keys)
         paths = locate_images(connection, keys, runs[0].data_path)
+    # A path that some data named may be anybody's, unless these runs' data lies beside it.
+    files = [Path(file).name for run in runs for file in run.data_path.split(os.pathsep)]
     elsewhere = [
         Path(now)
         for key, now in paths.items()
         for old in map(Path, set(seen[key]) - {now})
-        if any(_is_own(key, old, Path(now), f) for f in folders.intersection(old.parents))
+        for folder in folders.intersection(old.parents)
+        if _is_own(key, old, Path(now), folder, files if now in seen[key] else ())
     ]
     return [*folders, *others, *elsewhere]

@@ -168,7 +168,7 @@ def _model(identity: object) -> dict[str, Any]:
 def _facts(run: Run) -> dict[str, Any]:
     identity, facts = run.identity, run.settings.get("facts")
     size = None
-    if facts and identity["model"].get("vision"):
+    if facts and identity.get("model", {}).get("vision"):
         size = (
             "no images"
             if identity.get("no_images")

@@ -101,7 +101,7 @@ class Trial:
                 f"The run {run.name!r} has no model to ask: it is a jury, "
                 "or has scores that were made elsewhere. Open a run of a model."
             )
-        self.run, self._store, self._spec = run.unreviewed, store, replace(spec, refine=None)
+        self.run, self._store, self._spec = run.without_reviews(), store, replace(spec, refine=None)
         self._own_recipe = recipe
         self.text = self.saved_text = recipe_text(recipe) if recipe else ""
         self._scorer: LoadedScorer | None = None

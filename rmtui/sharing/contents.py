@@ -48,8 +48,6 @@ class Contents:
     """Folders of this machine that a text, an image or a model might mention."""
     rows: dict[str, int]
     reviewers: dict[str, str]
-    previews: list[str] = field(default_factory=list)
-    """The hashes of the images that may be shown, also if their files are gone."""
     images: dict[str, Image] = field(default_factory=dict)
     models: dict[str, Bundle] = field(default_factory=dict)
     """Both by their names in the pack."""
@@ -162,10 +160,8 @@ def plan_pack(
         contents.models |= {departure.model(model): _bundle(run, model) for model in _models(run)}
     problems, own = [], Roots(image_roots(runs, roots))
     for done, (key, path) in enumerate(paths.items(), 1):
-        if own.hold(image := Image(path, key if key in images else None)):
-            contents.previews.append(key)
         try:
-            image_size(image)
+            image_size(image := Image(path, key if key in images else None))
         except InputError as error:
             problems.append(error)
         else:

@@ -61,7 +61,7 @@ def _add_all(writer: PackWriter, store: Store, contents: Contents) -> Iterator[P
         for done, table in enumerate(TABLES, 1):
             writer.add_table(table, (departure.row(table, row) for row in share.rows(table)))
             yield Progress("Tables", done, len(TABLES))
-        for key, jpeg in share.previews(contents.previews):
+        for key, jpeg in share.previews([image.key for image in contents.images.values()]):
             writer.add(f"previews/{key}.jpg", [jpeg])
     for done, (name, image) in enumerate(contents.images.items(), 1):
         _copy(writer, name, Path(image.path), image.hash)

@@ -7,8 +7,6 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
 SOMEONE = "someone"
 _ROOT = r"(?:file://|~\w*)?/|[A-Za-z]:[\\/]|\\\\"
 _WHOLE = re.compile(rf"(?:{_ROOT})[^\s/\\]+(?:[/\\](?:\S[^\n/\\]*)?)+|[A-Za-z]:[\\/].*")
@@ -33,7 +31,6 @@ def _logins() -> list[str]:
     names = set()
     with suppress(KeyError, OSError):  # a container's user may have no name
         names.add(getpass.getuser())
-        names.add(psutil.Process().username().rpartition("\\")[2])
     return sorted(name for name in names if name not in ("", "root") and not name.isdecimal())
 
 

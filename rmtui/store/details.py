@@ -77,7 +77,7 @@ def load_details(connection: Connection, run: Run, row: int) -> ItemDetails:
         [run.name, row],
     ).fetchall()
     return ItemDetails(
-        run.unreviewed,
+        run.without_reviews(),
         item,
         next(iter(load_results(connection, run.run_id, [row])), None),
         [Opinion(*opinion) for opinion in opinions],

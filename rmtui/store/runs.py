@@ -110,8 +110,7 @@ class Run:
             return self.rules
         return STEP_RULES[0] if self.rules in STEP_RULES else "plain"
 
-    @property
-    def unreviewed(self) -> Run:
+    def without_reviews(self) -> Run:
         return replace(self, reviews=Reviewed())
 
     @property

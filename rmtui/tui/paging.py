@@ -15,8 +15,8 @@ class Pager:
     """For the listings of the same run as this one, against the same other."""
 
     def __init__(self, store: Store, listing: Listing) -> None:
-        against = listing.against and listing.against.unreviewed
-        self._store, self._listing = store, Listing(listing.run.unreviewed, against=against)
+        against = listing.against and listing.against.without_reviews()
+        self._store, self._listing = store, Listing(listing.run.without_reviews(), against=against)
         self._mirror: Mirror | None = None
         self._too_large = False
         self._preparing, self._catching_up = threading.Lock(), threading.Lock()

@@ -15,6 +15,7 @@ from rmtui.data.recipes.recipe import load_recipe
 ROOT = Path(__file__).parents[2]
 # Those of llama.cpp's tools, and of pip.
 FOREIGN = {"--mmproj", "--merge", "--force-reinstall", "--index-url", "--only-binary", "--no-deps"}
+FOREIGN |= {"--max-logprobs"}
 
 
 def flags_by_command(command, words=()):

@@ -313,7 +313,7 @@ def test_outputs_that_cannot_be_written(imported, rmtui, store, tmp_path):
     imported(pairs((1, 0)))
     for arguments, cause in [
         (["--format", "parquet"], "--out"),
-        (["--out", tmp_path / "page.pdf"], ".html"),
+        (["--out", tmp_path / "page.docx"], ".html"),
         (["--json", "--format", "csv"], "either"),
         (["--json", "--out", store.path], "is a store"),
         (["--out", tmp_path / "run.jsonl" / "page.md"], "Cannot write"),

@@ -363,9 +363,8 @@ UNCONTINUED = {"continue_final_message": False, "add_generation_prompt": True}
     ],
 )
 def test_a_server_that_cannot_follow_the_recipe_is_refused(server, fault, words):
-    with Proxy(server.port, fault, owner="other") as proxy:
-        with pytest.raises(InputError, match=words):
-            here(proxy.url)
+    with Proxy(server.port, fault, owner="other") as proxy, pytest.raises(InputError, match=words):
+        here(proxy.url)
 
 
 def script(path, body, _, spelling=" {}"):
@@ -373,8 +372,8 @@ def script(path, body, _, spelling=" {}"):
     protocol's own keys, and prefers the response that says Yes."""
     if not body:
         return 501, {}
-    if "top_k" in body:
-        return 422, {"detail": "Unexpected keys"}
+    if "top_k" in body or not all(isinstance(m["content"], str) for m in body["messages"]):
+        return 422, {"detail": "Unexpected input"}
     text = " ".join(message["content"] for message in body["messages"])
     first = "Yes." in text.partition("No!")[0]
     chances = {"A": 0.8, "B": 0.1} if first else {"A": 0.1, "B": 0.8}

@@ -195,18 +195,16 @@ def test_only_images_are_copied_and_no_path_is(rmtui, sql, store, write_rows, tm
 
 
 @pytest.mark.parametrize("command", ["pack", "data export"])
-def test_only_the_datas_own_pictures_leave(rmtui, write_rows, tmp_path, command):
+def test_only_the_datas_own_pictures_leave(rmtui, tmp_path, command):
     """Before and after a move, whether the data names another by its path or through a link."""
     for name in ("data", "private"):
         (tmp_path / name).mkdir()
-    own = write_rows(pairs(1, image="0.png"), "data/own.jsonl")
-    prying = write_rows(pairs(1, image="../private/1.png"), "data/prying.jsonl")
-    picture = own.with_name("1.png")
+    Image.new("RGB", (9, 9), "red").save(own := tmp_path / "data/0.png")
     Image.new("RGB", (9, 9), "teal").save(secret := tmp_path / "private/1.png")
-    picture.symlink_to(secret)
-    (linked := own.with_name("linked.jsonl")).write_text(json.dumps(pairs(1, image="1.png")[0]))
-    for data in (own, linked, prying):
-        rmtui("run", data, *LONGER, "--name", data.stem)
+    own.with_name("1.png").symlink_to(secret)
+    for name, image in {"own": "0.png", "linked": "1.png", "prying": "../private/1.png"}.items():
+        (data := own.with_name(f"{name}.jsonl")).write_text(json.dumps(pairs(1, image=image)[0]))
+        rmtui("run", data, *LONGER, "--name", name)
     for place in ("data", "moved"):
         own.parent.rename(tmp_path / place)
         words = (*command.split(), "--out", out := tmp_path / f"{place}-out")

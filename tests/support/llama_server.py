@@ -38,6 +38,7 @@ class LlamaServer:
                 port = free.getsockname()[1]
         self.port, self.url, projector = port, f"http://127.0.0.1:{port}/v1", "projector.gguf"
         command = [PROGRAM, "--offline", "--host", "127.0.0.1", "--port", port]
+        command += ["--device", "none", "--no-mmproj-offload"]  # this build has Vulkan too
         command += ["--threads", os.environ.get("RMTUI_THREADS", -1)]
         command += ["--model", Path(bundle, "model.gguf"), *options]
         command += ["--mmproj", Path(bundle, projector)] * Path(bundle, projector).exists()

@@ -1,5 +1,6 @@
 """`rmtui train --lora` on tiny checkpoints, with torch and the real engine."""
 
+import math
 import signal
 import subprocess
 import sys
@@ -79,9 +80,14 @@ def test_a_judge_is_killed_resumes_and_ends_as_a_verified_bundle(
     stored = sql(f"FROM judgements WHERE run = 'all' AND \"row\" = {item.row} ORDER BY shown")
     monkeypatch.setattr(torch_models.TorchDevice, "autocast", lambda _: nullcontext())
     inputs = trainer._preprocessor.tokenize(Example(item, (0, 1)))
-    own = [each.sum().item() for each in trainer._model.read([t.requests[0] for t in inputs])]
+    trainer._model._adapted.float()
+    own = [each[0].item() for each in trainer._model.logprobs(inputs[0].requests)]
     right = [row["logprobs"][row["shown"].index(0)] for row in stored]
-    assert own == pytest.approx(right, abs=0.02)
+    assert own == pytest.approx(right, abs=0.05)
+    wrong = [row["logprobs"][row["shown"].index(1)] for row in stored]
+    margin = (sum(right) - sum(wrong)) / 2
+    loss = 0.9 * math.log1p(math.exp(-margin)) - 0.1 * sum(right) / 2
+    assert trainer._losses(inputs).item() == pytest.approx(loss, abs=0.01)
 
     again = rmtui(*command)
     assert again.code == 0 and "trained already" in again.err and "Merging" not in again.err
@@ -92,7 +98,7 @@ def test_a_resumed_head_is_the_one_that_never_stopped(
     rmtui, write_rows, text_checkpoint, tmp_path, trainers, monkeypatch
 ):
     command = ["train", write_rows(pairs()), "--model", text_checkpoint, "--lora", "--as", "head"]
-    command += ["--baseline-limit", 0]
+    command += ["--baseline-limit", 0, "--epochs", 3, "--batch-size", 8]
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -146,7 +152,7 @@ def test_a_loss_that_is_not_finite_stops_it_and_keeps_good_weights(
     assert not (tmp_path / "out").exists()
 
     estimate = rmtui(*command, "--out", tmp_path / "dry", "--dry-run", "--json").json
-    assert (estimate["comparisons"], estimate["steps"]) == (12, 6)
+    assert (estimate["comparisons"], estimate["steps"]) == (12, 24)
     assert estimate["training_seconds"] > 0 and not list(tmp_path.glob("dry*"))
 
 

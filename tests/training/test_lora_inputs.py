@@ -18,10 +18,12 @@ from rmtui.training.lora.examples import (
     around_verdict,
     critique_for,
     examples_of,
+    make_batches,
 )
 from rmtui.training.lora.job import LoraOptions
-from rmtui.training.lora.model import AdaptedModel, count_cells
+from rmtui.training.lora.model import AdaptedModel
 from rmtui.training.lora.tuning import split
+from rmtui.training.packing import count_cells
 from rmtui.training.torch_models import TorchDevice
 
 
@@ -41,15 +43,17 @@ def test_a_pack_reads_what_the_engine_reads(name, write_rows, tmp_path):
     items = list(load_dataset([write_rows(rows)], image_folder=tmp_path))
     setup = resolve(ScorerSpec(str(bundle.folder), device="cpu"))
     preprocessor, scorer = Preprocessor(setup, None, graded=False), build_scorer(setup)
-    taught = [t.requests[0] for own in items for t in preprocessor.tokenize(Example(own, (0, 1)))]
+    taught = [r for own in items for r in preprocessor.tokenize(Example(own, (0, 1)))[0].requests]
     asked = [request for own in items for request in scorer.plan(own).requests]
     assert [request.units for request in taught] == [request.units for request in asked]
     assert count_cells(taught) < sum(request.length for request in taught)
 
-    expected = [out.logprobs[0] for _, out in sorted(scorer.run(taught), key=lambda e: e[0])]
+    expected = [
+        p for _, out in sorted(scorer.run(taught), key=lambda e: e[0]) for p in out.logprobs
+    ]
     model = AdaptedModel(source, setup, LoraOptions(), TorchDevice("cpu", "cpu", bfloat16=False))
     assert model.fit_in_memory(10**12)
-    read = torch.cat(model.read(taught))
+    read = torch.cat(model.logprobs(taught))
     assert read.tolist() == pytest.approx(expected, abs=0.01)
     read.sum().backward()
     assert all(parameter.grad is not None for parameter in model.parameters)
@@ -83,7 +87,13 @@ def test_the_answers_that_are_taught(tiny_bundle, recipe, more, answers):
     preprocessor = Preprocessor(setup, None, graded="gold" in more)
     decode = preprocessor._scorer.chat.tokenizer.decode
     inputs = preprocessor.tokenize(Example(item(**more), (0, 1)))
-    assert [decode([token for _, token in t.requests[0].targets]) for t in inputs] == answers
+    requests = [request for each in inputs for request in each.requests]
+    weights = iter([weight for each in inputs for weight in each.weights])
+    taught = [[token for _, token in request.targets if next(weights)] for request in requests]
+    assert list(map(decode, taught)) == answers
+    if recipe == "judge":
+        assert [decode([request.targets[-1][1]]) for request in requests] == [" B", " A"]
+    assert inputs[0].has_margin == (recipe == "judge")
 
 
 @pytest.mark.parametrize(
@@ -126,6 +136,17 @@ def test_an_item_gives_no_more_examples_than_it_has_responses():
     assert all(example.narrowed.gold[0] > example.narrowed.gold[1] for example in examples)
     listed = examples_of(own, load_recipe("choice"), seed=0)
     assert [example.positions for example in listed] == [(0, 2, 3, 4, 5), (1, 2, 3, 4, 5)]
+
+
+def test_twins_share_a_step_and_little_data_gets_more_epochs():
+    def drawn(row):
+        prompt = [Message("user", (Image("", f"image {row}"), f"Question {row // 2}"))]
+        return Example(Item.from_source(row, prompt, [("a",), ("b",)], chosen=[row % 2]), (0, 1))
+
+    for count, epochs in ((96, 8), (160, 5), (480, 3)):
+        batches = make_batches(list(map(drawn, range(count))), LoraOptions())
+        assert len(batches) == epochs * count / 4
+        assert {len({example.item.row // 2 for example in batch}) for batch in batches} == {2}
 
 
 def test_items_that_share_only_a_prompt_stay_on_one_side():

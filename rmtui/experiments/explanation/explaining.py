@@ -52,7 +52,7 @@ def _scored_item(store: Store, run: Run, row: int) -> tuple[Item, Sequence[float
         if not results:
             raise InputError(
                 f"The run {run.name!r} has no result for row {row}. Its rows count from 0, and "
-                '`rmtui sql "SELECT run, row, margin FROM failures"` lists those that failed.'
+                '`rmtui sql "FROM failures"` lists those that failed.'
             )
         if (result := results[0]).scores is None:
             raise InputError(

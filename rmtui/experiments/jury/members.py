@@ -112,7 +112,7 @@ def _votes(stored: StoredRun) -> Iterator[Member]:
 def _warnings(runs: Sequence[Run], shared: int) -> Iterator[str]:
     # The jury's run counts its reviews, and the rows that its data left out.
     yield from caveats(
-        replace(run.unreviewed, settings={**run.settings, "left_out": {}}) for run in runs
+        replace(run.without_reviews(), settings={**run.settings, "left_out": {}}) for run in runs
     )
     for run in runs:
         if run.done < run.selected and not run.settings.get("stopped"):

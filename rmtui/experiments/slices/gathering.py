@@ -23,7 +23,9 @@ def of_columns(stored: StoredRun, rows: Sequence[Scored], notes: list[str]) -> l
     numbers = np.array([row.row for row in rows])
     # A column that records results does so under the data's own labels.
     if stored.run.corrections:
-        own = {row.row: row for row in StoredRun(stored.connection, stored.run.unreviewed).rows}
+        own = {
+            row.row: row for row in StoredRun(stored.connection, stored.run.without_reviews()).rows
+        }
         rows = [own[row.row] for row in rows]
     sides = [
         (max(row.scores[: row.n_chosen]), max(row.scores[row.n_chosen :]))

@@ -27,7 +27,8 @@ FROM stored.explanations e JOIN stored.runs r USING (run_id);
 CREATE VIEW explanations AS SELECT * EXCLUDE (spans, regions) FROM stored.explained;
 
 CREATE VIEW span_effects AS
-SELECT run, "row", "position", unnest(spans, max_depth := 2), stale FROM stored.explained;
+SELECT * RENAME ("end" AS stop)
+FROM (SELECT run, "row", "position", unnest(spans, max_depth := 2), stale FROM stored.explained);
 
 CREATE VIEW region_effects AS
 SELECT run, "row", "position", unnest(regions, max_depth := 2), stale FROM stored.explained;

@@ -46,22 +46,31 @@ class LoraReport(TrainingReport):
             outcome = "could not be verified" if passed is None else "FAILED verification"
             warnings.append(f"The bundle {outcome}: {summary}")
         sections = [comparison, Section("", kept, plots=[self._plot()])]
-        return Page(f"Trained: {self.bundle}", "", sections, warnings)
+        return Page(f"Trained: {self.bundle}", "", sections, warnings, finding=self.finding)
 
     def _summary(self) -> list[str]:
         critiques = f", {self.critiques:,} of them with critiques," if self.critiques else ""
-        found = [
+        return [
             f"The {_ROLES[self.kind]} learnt from {counted(self.learnt, 'item')}{critiques} in "
             f"{counted(len(self.losses), 'step')} on {self.device}. Held out: "
             f"{counted(len(self.held_out), 'item')}, which share no image or prompt with those."
         ]
-        if (before := self.scorers.get("before")) and (gain := before.lead):
-            found.append(
-                f"From {share(before.accuracy)} before training, accuracy changed by "
-                f"{points(gain.value)} points (95% interval: "
-                f"{between((gain.low, gain.high), points)})."
-            )
-        return found
+
+    @property
+    def finding(self) -> str:
+        """Whether the training helped."""
+        before = self.scorers.get("before")
+        if not before or not (gain := before.lead):
+            return "Whether training helped is not known, as the untrained model was not scored."
+        verdict = "did not help" if gain.value <= 0 else "did not clearly help"
+        return (
+            f"Training {'helped' if (gain.low or 0) > 0 else verdict}: from "
+            f"{share(before.accuracy)}, held-out accuracy changed by {points(gain.value)} points "
+            f"(95% interval: {between((gain.low, gain.high), points)})."
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"finding": self.finding}
 
     def _plot(self) -> Plot:
         size = -(-len(self.losses) // _PLOTTED_STEPS)

@@ -20,11 +20,8 @@ class PolicyModel(PackedModel):
         super().__init__(model, device)
         self._model = model
         layers = set(getattr(self.config, "layer_types", None) or ())
-        self._takes_packs = (
-            layers <= {"full_attention", "sliding_attention"}
-            and hasattr(self.config, "rope_parameters")
-            and not model._is_stateful
-        )
+        only_attention = layers <= {"full_attention", "sliding_attention"}
+        self._takes_packs = only_attention and hasattr(self.config, "rope_parameters")
 
     def _tensor(self, values: Sequence[Any]) -> Any:
         return torch.tensor(values, device=self._device.name)

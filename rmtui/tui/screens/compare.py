@@ -57,7 +57,7 @@ def _verdict(store: Store, run: Run, against: Run) -> Text:
         if None in found.quantised:
             verdict, style = "Could be quantisation", "bold yellow"
     doubt = f" (95%: {span(change)}, p = {change.p_value:.2g})" if math.isfinite(change.low) else ""
-    notes = [*coverage(found), *caveats([run.unreviewed, against.unreviewed])]
+    notes = [*coverage(found), *caveats([run.without_reviews(), against.without_reviews()])]
     return Text.assemble(
         (f"{verdict}: {100 * change.value:+.1f} points", style),
         (doubt + "\n", FAINT),

@@ -69,7 +69,7 @@ def _line_cells(line: Line, listing: Listing, blind: bool) -> list[Text]:
 
 def _labelled(store: Store, listing: Listing, corrected: bool) -> Listing:
     """The data's own labels need no look at the store, which would slow each key."""
-    runs = [run.unreviewed for run in (listing.run, listing.against) if run]
+    runs = [run.without_reviews() for run in (listing.run, listing.against) if run]
     run, *others = with_reviews(store, runs, True) if corrected else runs
     return replace(listing, run=run, against=next(iter(others), None))
 

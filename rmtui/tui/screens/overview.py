@@ -76,7 +76,9 @@ class OverviewScreen(BaseScreen):
         def prepare(store: Store) -> Drawing:
             (run,) = with_reviews(store, [self._run], self.workspace.corrected)
             page = run_page(store, run)
-            of_labels = set(caveats([run])) - set(caveats([run.unreviewed]))  # they name an option
+            of_labels = set(caveats([run])) - set(
+                caveats([run.without_reviews()])
+            )  # they name an option
             others = [each for each in page.warnings if each not in of_labels]
             drawing = lru_cache(1)(
                 partial(_in_columns, replace(page, warnings=others), run, console)

@@ -212,7 +212,10 @@ class RunsScreen(BaseScreen):
             (known is not None, abs(index - self._grid.cursor), index): run
             for index, run in enumerate(self.runs)
             if (every or run.run_id in self._wanted)
-            and ((known := self.standings.get(run.run_id)) is None or known.run.unreviewed != run)
+            and (
+                (known := self.standings.get(run.run_id)) is None
+                or known.run.without_reviews() != run
+            )
         }
         if runs := [due[key] for key in sorted(due)]:
             self._ranking = True

@@ -217,7 +217,8 @@ def test_a_conversation_s_labels_and_calls_are_kept(explained):
 def test_it_is_stored_shown_and_removed(explained, rmtui, sql, store, every_format, tmp_path):
     found = explained(PAIR | {"rejected": "a b"}, "baseline:longer")
     spans = [span for response in found["responses"] for span in response["spans"]]
-    assert sql("SELECT * EXCLUDE (run, row, position, stale) FROM span_effects") == spans
+    columns = '* EXCLUDE (run, row, position, stale, stop), stop AS "end"'
+    assert sql(f"SELECT {columns} FROM span_effects") == spans
     assert sql("SELECT score, span_floor FROM explanations")[1] == {"score": 3, "span_floor": 2}
     again, pages = every_format("explain", "r", "--row", 0)
     assert again == found

@@ -40,7 +40,12 @@ def score(capfd, tmp_path, monkeypatch):
 def started():
     command = [sys.executable, "-m", "rmtui", "score", "-", "--out", "-", *LONGER]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(command, bufsize=0, **pipes)
+    # A shell's background job ignores Ctrl-C, and so would its children, unless it is handled.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, bufsize=0, **pipes)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
 
 
 @pytest.mark.parametrize("ending", ["end", "interrupt", "reader leaves"])

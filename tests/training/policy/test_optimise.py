@@ -1,4 +1,4 @@
-"""`rmtui optimize` and `study --policy` on a tiny policy, with TRL and the real engine."""
+"""`rmtui optimize` and `study --policy` on a tiny policy, with torch and the real engine."""
 
 import os
 import shlex
@@ -13,6 +13,7 @@ import torch
 import transformers
 from tiny_families import FAMILIES, write_checkpoint
 
+from rmtui.kernels.requests import Request
 from rmtui.runs.loaded import LoadedScorer
 from rmtui.training.policy.trainer import PolicyTrainer
 
@@ -84,13 +85,14 @@ def test_it_learns_and_after_a_kill_ends_where_it_would_have(
 def test_the_divergence_is_that_of_the_saved_adapter(rmtui, optimize, policy, trainers):
     found = rmtui(*optimize("baseline:random", "--steps", 2), "--json").json
     prompt, written = [5, 6, 7], [8, 9, 10]
+    request = Request((5, 6, 7, 8, 9), ((2, 8), (3, 9), (4, 10)))
     model = transformers.AutoModelForCausalLM.from_pretrained(policy)
     tokens = torch.tensor([prompt + written])
     first = torch.distributions.Categorical(logits=model(tokens).logits[0, 2:-1])
     model = peft.PeftModel.from_pretrained(model, found["adapter"])
     last = torch.distributions.Categorical(logits=model(tokens).logits[0, 2:-1])
     expected = torch.distributions.kl_divergence(last, first).sum().item()
-    assert trainers[0]._kl_divergence(prompt, written) == pytest.approx(expected, rel=0.05)
+    assert trainers[0]._divergences([request] * 2) == pytest.approx([expected] * 2, rel=0.05)
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_policy(
@@ -107,7 +109,11 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_policy(
     monkeypatch.setattr(PolicyTrainer, "update", updating)
     done = rmtui(*optimize("baseline:random", "--steps", 9))
     words = " ".join((done.out + done.err).split())
-    assert done.code == 3 and "The loss is nan" in words and "checkpoint is of step 3" in words
+    assert (
+        done.code == 3
+        and "The gradient is not finite" in words
+        and "checkpoint is of step 3" in words
+    )
     (kept,) = store.side_folder.glob("*.policy/checkpoint-*")
     assert all(weight.isfinite().all() for weight in peft.load_peft_weights(str(kept)).values())
     assert rmtui("runs", "delete", "r", "--yes").code == 0
@@ -160,7 +166,7 @@ def test_what_cannot_be_optimised_is_refused(
     ]:
         done = rmtui(*wrong)
         assert done.code == 2 and words in done.err
-    monkeypatch.setattr("rmtui.training.loop.find_spec", lambda name: name != "trl")
+    monkeypatch.setattr("rmtui.training.loop.find_spec", lambda name: name != "peft")
     assert "pip install '.[train]'" in rmtui(*command).err
 
 
