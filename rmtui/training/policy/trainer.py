@@ -135,12 +135,10 @@ class PolicyTrainer:
                 [advantages[p] for p in places for _ in self._requests[p].targets]
             )
             logprobs = torch.cat(self._policy.logprobs(requests))
-            losses = -weights * logprobs
             if penalty:
                 with torch.no_grad(), self._adapted.disable_adapter():
-                    first = torch.cat(self._policy.logprobs(requests))
-                losses += penalty * ((first - logprobs).exp() - (first - logprobs) - 1)
-            (losses.sum() / tokens).backward()
+                    weights += penalty * (torch.cat(self._policy.logprobs(requests)) - logprobs)
+            (-weights @ logprobs / tokens).backward()
         if not torch.nn.utils.clip_grad_norm_(self._parameters, 1.0).isfinite():
             raise StalledError(f"The gradient is not finite. {LOWER_RATE}")
         self._optimizer.step()
