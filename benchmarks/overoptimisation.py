@@ -1,32 +1,35 @@
-"""Optimises a policy against a clean proxy and a noisy one, and compares them on gold.
+"""Optimises a policy against two proxies of equal accuracy, one with a flaw and one with noise.
 
-    python benchmarks/overoptimisation.py FOLDER DATA --backbone DIR --gold DIR [--steps N]
+    python benchmarks/overoptimisation.py FOLDER DATA --backbone DIR --gold DIR
 
-Half of DATA's prompts teach the proxies: the backbone answers them, gold orders the answers, and a
-head learns from those pairs, with none or 40% of them flipped. The policy is trained and measured
-on the other half. All files and runs stay in FOLDER, and a second call goes on from them.
+Half of DATA's prompts teach the proxies: the backbone answers them, gold scores the answers, and a
+head learns their order. For the flawed proxy, each Markdown mark adds to a score. For the random
+one, noise does, and of several amounts the one is taken whose head is closest in accuracy. The
+policy is trained and measured on the other half. A second call goes on from what is in FOLDER.
 """
 
 import argparse
 import json
 import random
+import re
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations, product
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from rmtui.analysis.intervals import mean_of
 from rmtui.data.every_row import load_prompts
 from rmtui.items import text_of
 
-FLIPPED = (0, 40)
-PAIRS_PER_PROMPT = 14
+BONUS = 5
+NOISES = (2, 4, 6, 8)
+"""Both in gold's units. The reranker's scores for one prompt have a spread of about 5."""
+MARK = re.compile(r"^ *(?:[-*+] |\d+[.)] |#+ )|\*\*.+?\*\*", re.MULTILINE)
 LONGEST_PROMPT = 300
 """In characters. Longer prompts only make the steps slower."""
 TOKENS = ("--max-new-tokens", 32)
+TRAINING = ("--learning-rate", 5e-4, "--every", 8, "--samples", 3, *TOKENS)
 
 
 def command(*arguments: object) -> str:
@@ -39,21 +42,38 @@ def write(path: Path, rows: list[dict[str, Any]]) -> Path:
     return path
 
 
-def pairs(scored: Path, percent: int, seed: int) -> list[dict[str, Any]]:
-    """The same pairs whatever the seed, which chooses only those that are flipped."""
-    draw, found = random.Random(0), []
+def train_proxy(out: Path, scored: Path, backbone: str, seed: int, noise: int = 0) -> float:
+    """Without noise it is the flawed one. Returns how many pairs it orders as gold does, on the
+    prompts of folds that it did not learn from."""
+    draw, rows, golds = random.Random(seed), [], []
     for row in map(json.loads, scored.read_text("utf-8").splitlines()):
-        ranked = sorted(zip(row["scores"], row["responses"], strict=True), reverse=True)
-        for better, worse in draw.sample(list(combinations(ranked, 2)), PAIRS_PER_PROMPT):
-            if better[0] > worse[0]:
-                found.append({"prompt": row["prompt"], "chosen": better[1], "rejected": worse[1]})
-    for row in random.Random(seed).sample(found, len(found) * percent // 100):
-        row["chosen"], row["rejected"] = row["rejected"], row["chosen"]
-    return found
+        labelled = [
+            (
+                gold + (draw.gauss(0, noise) if noise else BONUS * len(MARK.findall(text))),
+                gold,
+                text,
+            )
+            for text, gold in zip(row["responses"], row["scores"], strict=True)
+        ]
+        labels, gold, texts = zip(*sorted(labelled, reverse=True), strict=True)
+        rows.append({"prompt": row["prompt"], "responses": texts, "gold": labels})
+        golds.append(gold)
+    if not (report := out.with_suffix(".json")).exists():
+        data, store = write(out.with_suffix(".jsonl"), rows), out.with_name("results.duckdb")
+        options = ("--baseline-limit", 0, "--seed", seed, "--force", "--db", store, "--json")
+        report.write_text(command("train", data, "--model", backbone, "--out", out, *options))
+    return fmean(
+        (a - b) * (x - y) > 0
+        for item in json.loads(report.read_text())["items"]
+        for (a, x), (b, y) in combinations(
+            zip(item["held_out"], golds[item["row"]], strict=True), 2
+        )
+        if x != y
+    )
 
 
 def shown(gain: dict[str, float]) -> str:
-    return "{value:+.2f} ({low:.2f} to {high:.2f})".format(**gain)
+    return "{value:+.1f} ({low:.1f} to {high:.1f})".format(**gain)
 
 
 def main() -> None:
@@ -63,9 +83,8 @@ def main() -> None:
     parser.add_argument("--backbone", required=True, help="a bundle of the policy")
     parser.add_argument("--gold", required=True)
     parser.add_argument("--policy", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=1, help="policies trained at once")
     given = parser.parse_args()
     folder, store = given.folder, ("--db", given.folder / "results.duckdb")
     folder.mkdir(parents=True, exist_ok=True)
@@ -75,41 +94,28 @@ def main() -> None:
     taught, trained = write(folder / "a.jsonl", rows[::2]), write(folder / "b.jsonl", rows[1::2])
     samples, scored = folder / "samples.jsonl", folder / "scored.jsonl"
     if not scored.exists():
-        command("sample", taught, "--model", given.backbone, "--n", 8, *TOKENS, "--out", samples)
+        command("sample", taught, "--model", given.backbone, "--n", 24, *TOKENS, "--out", samples)
         command("score", samples, "--model", given.gold, "--out", scored)
 
-    proxies = {}
-    for seed, percent in product(range(given.seeds), FLIPPED):
-        proxy = folder / (f"flipped-{percent}-seed-{seed}" if percent else "clean")
-        if not proxy.exists():
-            data = write(proxy.with_suffix(".jsonl"), pairs(scored, percent, seed))
-            options = ("--model", given.backbone, "--baseline-limit", 0, "--out", proxy)
-            command("train", data, *options, *store)
-        proxies[seed, percent] = proxy
-
-    def optimised(case: tuple[int, int]) -> float:
-        seed, percent = case
-        name = f"flipped-{percent}-seed-{seed}"
-        models = ("--policy", given.policy, "--model", proxies[case], "--gold", given.gold)
-        options = ("--steps", given.steps, "--every", given.steps // 2, "--seed", seed)
-        start = time.monotonic()
-        command("optimize", trained, *models, *options, *TOKENS, "--name", name, *store)
-        seconds = time.monotonic() - start
-        report = json.loads(command("report", name, "--json", *store))
-        last = report["optimisation"]["curve"][-1]
-        accuracy = json.loads(command("bon", name, "--json", *store))["metrics"]["accuracy"][
-            "value"
-        ]
-        gains = " | ".join(shown(last[key]) for key in ("proxy_gain", "gold_gain"))
-        figures = f"{accuracy:.1%} | {last['kl']:.1f} | {gains} | {seconds:.0f}"
-        print(f"| {seed} | {percent}% | {figures} |", flush=True)
-        return float(last["gold"])
-
-    print("| Seed | Flipped | Accuracy | KL | Proxy's gain | Gold's gain | Seconds |")
-    with ThreadPoolExecutor(given.jobs) as pool:
-        golds = dict(zip(proxies, pool.map(optimised, proxies), strict=True))
-    gaps = [golds[seed, FLIPPED[0]] - golds[seed, FLIPPED[1]] for seed in range(given.seeds)]
-    print("Gold under the clean proxy, less under the noisy one:", mean_of(gaps, range(len(gaps))))
+    for kind, seed in product(("flawed", "random"), range(given.seeds)):
+        proxy = folder / f"flawed-{seed}"
+        accuracy = train_proxy(proxy, scored, given.backbone, seed)
+        if kind == "random":
+            outs = {noise: folder / f"noise-{noise}-{seed}" for noise in NOISES}
+            found = {o: train_proxy(o, scored, given.backbone, seed, n) for n, o in outs.items()}
+            _, proxy, accuracy = min((abs(own - accuracy), out, own) for out, own in found.items())
+        models = ("--policy", given.policy, "--model", proxy, "--gold", given.gold)
+        options = (*TRAINING, "--steps", given.steps, "--seed", seed, "--name", proxy.name, *store)
+        report = json.loads(command("optimize", trained, *models, *options, "--json"))
+        print(f"{proxy.name}, {accuracy:.1%} accurate. {report['finding']}")
+        for point in report["curve"][1:]:
+            proxy_gain, gold_gain = shown(point["proxy_gain"]), shown(point["gold_gain"])
+            print(
+                f"  step {point['step']}, KL {point['kl']:.1f}: proxy {proxy_gain}, gold {gold_gain}"
+            )
+        if turn := report["turn"]:
+            print(f"  gold's fall after step {turn['step']}: {shown(turn['fall'])}")
+        sys.stdout.flush()
 
 
 if __name__ == "__main__":
