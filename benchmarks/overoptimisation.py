@@ -109,10 +109,8 @@ def main() -> None:
         report = json.loads(command("optimize", trained, *models, *options, "--json"))
         print(f"{proxy.name}, {accuracy:.1%} accurate. {report['finding']}")
         for point in report["curve"][1:]:
-            proxy_gain, gold_gain = shown(point["proxy_gain"]), shown(point["gold_gain"])
-            print(
-                f"  step {point['step']}, KL {point['kl']:.1f}: proxy {proxy_gain}, gold {gold_gain}"
-            )
+            gains = f"proxy {shown(point['proxy_gain'])}, gold {shown(point['gold_gain'])}"
+            print(f"  step {point['step']}, KL {point['kl']:.1f}: {gains}")
         if turn := report["turn"]:
             print(f"  gold's fall after step {turn['step']}: {shown(turn['fall'])}")
         sys.stdout.flush()

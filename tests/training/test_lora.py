@@ -5,16 +5,20 @@ import signal
 import subprocess
 import sys
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 import torch
 from tiny_families import FAMILIES, edit_json, write_checkpoint
 
+from rmtui.analysis.intervals import Mean
 from rmtui.bundle import Bundle
 from rmtui.errors import InputError
 from rmtui.training import torch_models
 from rmtui.training.lora.examples import Example
+from rmtui.training.lora.report import LoraReport
+from rmtui.training.report import ScorerFigures
 
 KILLED_AT_STEP_9 = """
 import os, signal, sys
@@ -91,6 +95,7 @@ def test_a_judge_is_killed_resumes_and_ends_as_a_verified_bundle(
 
     again = rmtui(*command)
     assert again.code == 0 and "trained already" in again.err and "Merging" not in again.err
+    assert found["finding"] in " ".join(again.out.partition("The judge learnt")[0].split())
     assert "after training, wrong images" in again.out and "head on the frozen model" in again.out
 
 
@@ -171,6 +176,21 @@ def test_it_says_what_the_chat_template_leaves_out(
     assert done.code == 0, done.err
     words = " ".join(done.err.split())
     assert ("leaves out reasoning in" in words, "leaves out tool calls" in words) == (is_lost,) * 2
+
+
+@pytest.mark.parametrize(
+    ("gain", "words"),
+    [
+        (Mean(-0.125, -0.3, 0.05), "Training did not help: from 70.8%, held-out accuracy changed"),
+        (Mean(0.0, -0.1, 0.1), "Training did not help:"),
+        (Mean(0.1, -0.05, 0.25), "Training did not clearly help:"),
+        (Mean(0.1, None, None), "Training did not clearly help:"),
+        (Mean(0.2, 0.05, 0.35), "Training helped:"),
+    ],
+)
+def test_the_first_sentence_says_whether_it_helped(gain, words):
+    before = ScorerFigures(24, 0.708, (0.5, 0.9), 0.708, gain, None)
+    assert LoraReport.finding.fget(SimpleNamespace(scorers={"before": before})).startswith(words)
 
 
 def test_a_head_for_steps_is_refused(rmtui, write_rows, tmp_path):
