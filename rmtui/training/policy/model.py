@@ -38,7 +38,6 @@ class PolicyModel(PackedModel):
             output = self._model(tokens, **inputs, logits_to_keep=cells, use_cache=False)
         return output.logits[0].float()
 
-    @torch.no_grad()
     def draw(self, prompts: Sequence[Tokens], ends: Collection[int], limit: int) -> list[Tokens]:
         """A response to each, at temperature 1 and from all tokens. It keeps its end token."""
         distinct = list(dict.fromkeys(prompts))

@@ -159,7 +159,8 @@ class PolicyTrainer:
 
     @_within_memory()
     def _draw(self, prompts: Sequence[Tokens]) -> list[Tokens]:
-        return self._policy.draw(prompts, self._eos_ids, self._config.max_new_tokens)
+        with torch.no_grad():
+            return self._policy.draw(prompts, self._eos_ids, self._config.max_new_tokens)
 
     def sample(self, chats: dict[int, Chat], draws: int, step: int) -> Iterator[list[Sample]]:
         """Responses to held-out prompts, drawn as in training. `chats` are by row."""
@@ -181,15 +182,15 @@ class PolicyTrainer:
             ]
 
     @_within_memory()
-    @torch.no_grad()
     def _divergences(self, requests: Sequence[Request]) -> list[float]:
         """Summed over whole distributions, which is far less noisy than over the tokens drawn."""
         found = []
         for places in self._packs(requests):
             some = [requests[place] for place in places]
-            now = self._policy.logits(some).log_softmax(-1)
-            with self._adapted.disable_adapter():
-                first = self._policy.logits(some).log_softmax(-1)
+            with torch.no_grad():
+                now = self._policy.logits(some).log_softmax(-1)
+                with self._adapted.disable_adapter():
+                    first = self._policy.logits(some).log_softmax(-1)
             by_token = (now.exp() * (now - first)).sum(-1)
             found += [float(own.sum()) for own in by_token.split([len(r.targets) for r in some])]
         return found

@@ -81,7 +81,8 @@ def test_shared_prompts_give_the_logits_of_separate_ones(family, more, monkeypat
 
     monkeypatch.setattr("rmtui.training.policy.model._draw", drawing)
     prompts = [(5, 6, 7, 8, 9)] * 4 + [(5, 3)] * 4
-    responses = policy.draw(prompts, range(16), 6)
+    with torch.no_grad():
+        responses = policy.draw(prompts, range(16), 6)
     assert len(set(map(len, responses))) > 1
     requests, expected = [], []
     for prompt, response in zip(prompts, responses, strict=True):
