@@ -52,7 +52,7 @@ def optimize(write_rows, policy):
 def test_it_learns_and_after_a_kill_ends_where_it_would_have(
     rmtui, sql, optimize, tiny_bundle, trainers, every_format
 ):
-    task = ["baseline:longer", "--steps", 9, "--samples", 8]
+    task = ["baseline:longer", "--steps", 9, "--samples", 8, "--batch-size", 6]
     command = optimize(*task, gold=tiny_bundle)
     start = [sys.executable, "-c", KILLED_IN_STEP_5, *map(str, command)]
     killed = subprocess.run(start, capture_output=True, text=True, start_new_session=True)
