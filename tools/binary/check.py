@@ -39,7 +39,8 @@ def test_one_binary_runs_with_and_without_vulkan(tmp_path):
     shutil.copy(DIST / "rmtui", tmp_path)
     lay_out(tmp_path)
     (empty := tmp_path / "empty").mkdir()
-    place = {"cwd": tmp_path, "env": {"PATH": empty, "HOME": tmp_path}, "text": True}
+    drivers = {name: value for name, value in os.environ.items() if name == "VK_DRIVER_FILES"}
+    place = {"cwd": tmp_path, "env": {"PATH": empty, "HOME": tmp_path, **drivers}, "text": True}
 
     def rmtui(*arguments, without=()):
         command = [*cut_off(empty, *without), tmp_path / "rmtui", *arguments]
