@@ -140,7 +140,7 @@ def add_adapter(model: Any, rank: int, frozen: float = 0) -> tuple[Any, list[Any
 
 
 def make_optimizer(parameters: list[Any], rate: float) -> Any:
-    return torch.optim.AdamW(parameters, rate, weight_decay=0, foreach=True)
+    return torch.optim.AdamW(parameters, rate, weight_decay=0)
 
 
 def save_adapter(folder: Path, model: Any, optimizer: Any | None) -> None:
