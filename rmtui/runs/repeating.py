@@ -184,7 +184,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "precision": facts["quant"] if facts else None,
         "arithmetic": identity.get("arithmetic"),
         "image_size": size,
-        "device": facts["device"] if facts else identity.get("device"),
+        "device": (facts or identity).get("device"),
         "versions": versions | {"report": __version__},
     }
 
