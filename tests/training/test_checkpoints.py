@@ -35,9 +35,10 @@ def test_a_folder_of_the_users_is_not_taken(tmp_path):
     assert (tmp_path / "checkpoint-5").is_dir()
 
 
-def test_a_missing_extra_is_named():
-    with pytest.raises(InputError, match=r"for no_such_module\.\n  pip install '\.\[train\]'"):
-        require_extra("rmtui train --lora", "no_such_module")
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr("rmtui.training.loop.find_spec", lambda name: name != "peft")
+    with pytest.raises(InputError, match=r"for peft\.\n  pip install '\.\[train\]'"):
+        require_extra("rmtui train --lora")
 
 
 def test_a_source_is_never_fetched(tiny_checkpoint, tiny_bundle):
