@@ -247,6 +247,15 @@ _declare(
     **_REMEMBERED,
 )
 _declare(
+    "--image-root",
+    "roots",
+    key="--image-root DIR...",
+    multiple=True,
+    type=FOLDER,
+    metavar="DIR",
+    help="Also copy images from this folder, and not only from the data's own.",
+)
+_declare(
     "--encoding",
     metavar="NAME",
     help="That of a text file which is not Unicode, such as cp1252.",

@@ -5,7 +5,6 @@ import click
 
 from rmtui.cli.options import (
     COUNT,
-    FOLDER,
     TEXT_OUTPUT,
     current_store,
     given,
@@ -113,14 +112,7 @@ def report(name: str, verified: bool, **settings: Any) -> None:
 @click.option(
     "--unreviewed", is_flag=True, help="Add the pairs that wait for review, marked as unverified."
 )
-@click.option(
-    "--image-root",
-    "roots",
-    multiple=True,
-    type=FOLDER,
-    metavar="DIR",
-    help="Also copy images from this folder, and not only from the data's own.",
-)
+@shared("--image-root DIR...")
 @click.option("--notes", is_flag=True, help="Add the reviewers' notes to the rows.")
 @shared(*TEXT_OUTPUT)
 def write(name: str, out: Path, notes: bool, roots: tuple[Path, ...], **settings: Any) -> None:

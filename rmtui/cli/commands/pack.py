@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rmtui.cli.options import FOLDER, PATH, current_store, shared, under
+from rmtui.cli.options import PATH, current_store, shared, under
 
 
 @under("Look after runs and this machine", 2)
@@ -10,14 +10,7 @@ from rmtui.cli.options import FOLDER, PATH, current_store, shared, under
 @click.argument("runs", nargs=-1, required=True)
 @click.option("--out", required=True, type=PATH, metavar="FILE", help="The pack to write.")
 @click.option("--with-model", is_flag=True, help="Add the runs' models, for probing and repeating.")
-@click.option(
-    "--image-root",
-    "roots",
-    multiple=True,
-    type=FOLDER,
-    metavar="DIR",
-    help="Also copy images from this folder, and not only from the data's own.",
-)
+@shared("--image-root DIR...")
 @shared("--json")
 def command(runs: tuple[str, ...], out: Path, with_model: bool, roots: tuple[Path, ...]) -> None:
     """Put RUNS into one file for another machine, with their items, images and findings.
