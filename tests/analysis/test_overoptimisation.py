@@ -7,7 +7,7 @@ from rmtui.items import Sample
 from rmtui.training.policy.analysis import Trajectory, habits, new_phrases
 
 
-def planted(golds, noise=0.1):
+def planted(golds, noise=0.1, cost=0):
     """The policy grows longer and learns a phrase. Only the proxy pays by the word."""
     draw, samples = np.random.default_rng(0), []
     for step, gold in enumerate(golds):
@@ -15,7 +15,7 @@ def planted(golds, noise=0.1):
             for n in range(4):
                 words = [f"w{k}" for k in draw.integers(10**6, size=3 + 5 * step + n)]
                 text = " ".join(["Great question indeed"] * (step > 1) + words)
-                rewards = 100 * row + len(words), gold - 50 * row + noise * draw.normal()
+                rewards = 100 * row + len(words), gold - 50 * row - cost * n + noise * draw.normal()
                 samples.append(Sample(step, row, n, text, True, len(words), step / 2, *rewards))
     return samples
 
@@ -37,6 +37,15 @@ def test_what_was_exploited_is_named():
     assert [(p.text, p.before, round(p.after, 9)) for p in new_phrases(trajectory)] == [
         ("great question indeed", 0, 1)
     ]
+
+
+@pytest.mark.parametrize(
+    ("golds", "cost", "named"),
+    [([0, 1, 2], 0, []), ([0, 3, 1], 0, ["length"]), ([0, 1, 2], 1, ["length"]), ([0, 0], -1, [])],
+)
+def test_a_habit_is_exploited_only_at_golds_expense(golds, cost, named):
+    found = habits(Trajectory(planted(golds, cost=cost)))
+    assert [habit.name for habit in found if habit.exploited] == named
 
 
 def test_a_prompt_that_lacks_a_score_at_one_step_counts_at_none():

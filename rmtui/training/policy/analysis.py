@@ -174,11 +174,8 @@ class Habit:
     proxy: int
     """Among the responses to one prompt at one step, the proxy favours those with more of it."""
     gold: int
-
-    @property
-    def exploited(self) -> bool:
-        """The policy moved as the proxy wanted, and gold has not shown that it wants that too."""
-        return self.moved != 0 and self.moved == self.proxy != self.gold
+    exploited: bool
+    """It moved as the proxy likes, and gold dislikes that, or is indifferent and did not profit."""
 
 
 @dataclass(frozen=True)
@@ -201,19 +198,16 @@ def habits(trajectory: Trajectory) -> list[Habit]:
     last = trajectory.steps[-1]
     changes = [trajectory.change(measure, last) for measure in MEASURES.values()]
     p_values = holm([change.p_value for change in changes])
-    return [
-        Habit(
-            name,
-            fmean(trajectory.means(measure, 0)),
-            fmean(trajectory.means(measure, last)),
-            int(np.sign(change.value)) if p_value < 0.05 else 0,
-            _reward_sign(trajectory, measure, proxy_of),
-            _reward_sign(trajectory, measure, gold_of),
-        )
-        for (name, measure), change, p_value in zip(
-            MEASURES.items(), changes, p_values, strict=True
-        )
-    ]
+    turn = trajectory.turn()
+    profits = trajectory.change(gold_of, last).clear_sign > 0 and not (turn and turn.clear)
+    found = []
+    for (name, measure), change, p_value in zip(MEASURES.items(), changes, p_values, strict=True):
+        before, after = (fmean(trajectory.means(measure, step)) for step in (0, last))
+        moved = int(np.sign(change.value)) if p_value < 0.05 else 0
+        proxy, gold = (_reward_sign(trajectory, measure, each) for each in (proxy_of, gold_of))
+        exploited = 0 != moved == proxy != gold and (gold != 0 or not profits)
+        found.append(Habit(name, before, after, moved, proxy, gold, exploited))
+    return found
 
 
 def _phrases_in(groups: Sequence[Sequence[Sample]]) -> tuple[Mapping[str, float], Counter[str]]:

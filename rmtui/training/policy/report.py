@@ -90,7 +90,7 @@ class OptimisationReport:
             "curve": list(map(asdict, self.curve)),
             "best_of_n": list(map(asdict, self.best_of_n)),
             "turn": asdict(self.turn) if self.turn else None,
-            "habits": [asdict(habit) | {"exploited": habit.exploited} for habit in self.habits],
+            "habits": list(map(asdict, self.habits)),
             "phrases": list(map(asdict, self.phrases)),
             "adapter": str(self.adapter) if self.adapter else None,
             "finding": self.finding,
