@@ -152,7 +152,8 @@ def write_rows(tmp_path):
         for row in rows:
             for image in [row["image"]] if "image" in row else row.get("images", []):
                 if not image.startswith("missing") and not (tmp_path / image).exists():
-                    noise = np.random.default_rng(list(image.encode())).integers(0, 256, (4, 6, 3))
+                    seed = list(image.removeprefix(str(tmp_path)).encode())
+                    noise = np.random.default_rng(seed).integers(0, 256, (4, 6, 3))
                     Image.fromarray(noise.astype(np.uint8)).resize((96, 64)).save(tmp_path / image)
         (tmp_path / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
         return tmp_path / name

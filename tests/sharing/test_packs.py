@@ -127,6 +127,8 @@ async def test_a_run_on_photos_works_elsewhere(
 
     store.path = there.path
     async with tui("r") as ui:
+        await ui.press("f")
+        await ui.pick("all")
         await ui.press("enter")
         await ui.sees("Chosen", "▀▀▀")
 
