@@ -101,7 +101,7 @@ class TrainingReport:
         if rivals := "; ".join(titles[name] for name in unclear if name != "swapped"):
             doubts.append(f"The trained model is not clearly ahead of: {rivals}.")
         if "swapped" in unclear:
-            doubts.append("It does about as well with wrong images, so it may judge by text alone.")
+            doubts.append("Wrong images do not clearly hurt it, so it may judge by text alone.")
         return Section("", [*summary, *doubts, *self.notes], tables)
 
 

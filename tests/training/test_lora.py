@@ -103,12 +103,15 @@ def test_a_resumed_head_is_the_one_that_never_stopped(
     rmtui, write_rows, text_checkpoint, tmp_path, trainers, monkeypatch
 ):
     command = ["train", write_rows(pairs()), "--model", text_checkpoint, "--lora", "--as", "head"]
-    command += ["--baseline-limit", 0, "--epochs", 3, "--batch-size", 8]
+    command += ["--baseline-limit", 0, "--batch-size", 8]
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
+        # It starts under other defaults, as before an upgrade.
+        patch.setattr("rmtui.training.lora.examples._MOST_EPOCHS", 3)
+        patch.setattr("rmtui.training.lora.trainer.RATE_BY_WIDTH", 0.25)
         patch.setattr("rmtui.training.lora.tuning.export_adapter", interrupt)
         assert rmtui(*command, "--out", tmp_path / "straight").code == 130
         patch.setattr("rmtui.training.lora.fitting._Steps.save_seconds", 0)
@@ -181,11 +184,11 @@ def test_it_says_what_the_chat_template_leaves_out(
 @pytest.mark.parametrize(
     ("gain", "words"),
     [
-        (Mean(-0.125, -0.3, 0.05), "Training did not help: from 70.8%, held-out accuracy changed"),
-        (Mean(0.0, -0.1, 0.1), "Training did not help:"),
-        (Mean(0.1, -0.05, 0.25), "Training did not clearly help:"),
-        (Mean(0.1, None, None), "Training did not clearly help:"),
-        (Mean(0.2, 0.05, 0.35), "Training helped:"),
+        (Mean(-0.125, -0.3, 0.05), "Training did not help on 24 held-out items: from 70.8%,"),
+        (Mean(0.0, -0.1, 0.1), "Training did not help on"),
+        (Mean(0.1, -0.05, 0.25), "Training did not clearly help on"),
+        (Mean(0.1, None, None), "Training did not clearly help on"),
+        (Mean(0.2, 0.05, 0.35), "Training helped on"),
     ],
 )
 def test_the_first_sentence_says_whether_it_helped(gain, words):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -74,6 +74,8 @@ def fit_adapter(job: TrainingJob, checkpoints: Checkpoints) -> Generator[Event, 
     if state.finished:
         yield Note(f"The adapter in {checkpoints.folder} is trained already.")
         return state
+    if state.losses:  # it keeps the epochs and the rate that it began with, whatever the defaults
+        job = replace(job, options=LoraOptions(**state.settings(job.options)))
     try:
         with Worker(_open_trainer, job) as worker:
             yield from train(_Steps(worker, job, state), checkpoints)

@@ -64,8 +64,9 @@ class LoraReport(TrainingReport):
             return "Whether training helped is not known, as the untrained model was not scored."
         verdict = "did not help" if gain.value <= 0 else "did not clearly help"
         return (
-            f"Training {'helped' if (gain.low or 0) > 0 else verdict}: from "
-            f"{share(before.accuracy)}, held-out accuracy changed by {points(gain.value)} points "
+            f"Training {'helped' if (gain.low or 0) > 0 else verdict} on "
+            f"{counted(before.n, 'held-out item')}: from {share(before.accuracy)}, accuracy "
+            f"changed by {points(gain.value)} points "
             f"(95% interval: {between((gain.low, gain.high), points)})."
         )
 
