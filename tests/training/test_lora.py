@@ -160,7 +160,7 @@ def test_a_loss_that_is_not_finite_stops_it_and_keeps_good_weights(
     assert not (tmp_path / "out").exists()
 
     estimate = rmtui(*command, "--out", tmp_path / "dry", "--dry-run", "--json").json
-    assert (estimate["comparisons"], estimate["steps"]) == (12, 18)
+    assert (estimate["comparisons"], estimate["steps"]) == (12, 36)
     assert estimate["training_seconds"] > 0 and not list(tmp_path.glob("dry*"))
 
 

@@ -143,7 +143,7 @@ def test_twins_share_a_step_and_little_data_gets_more_epochs():
         prompt = [Message("user", (Image("", f"image {row}"), f"Question {row // 2}"))]
         return Example(Item.from_source(row, prompt, [("a",), ("b",)], chosen=[row % 2]), (0, 1))
 
-    for count, epochs in ((40, 6), (760, 4), (1600, 3)):
+    for count, epochs in ((40, 12), (480, 6), (760, 4), (1600, 3)):
         batches = make_batches(list(map(drawn, range(count))), LoraOptions())
         assert len(batches) == epochs * count / 4
         assert {len({example.item.row // 2 for example in batch}) for batch in batches} == {2}

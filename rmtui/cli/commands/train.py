@@ -51,7 +51,7 @@ _ONLY_LORA = (*_LEARNING, "kind", "recipe", "quant", "chat_template", "dry_run")
     help="What it learns to be.  [default: head if it has one, else judge]",
 )
 @shared("--recipe")
-@number_option("--epochs", COUNT, None, "Passes over the data.  [default: 3, or up to 6 if small]")
+@number_option("--epochs", COUNT, None, "Passes over the data.  [default: 3, up to 12 if small]")
 @number_option("--rank", COUNT, 16, "The adapter's rank.", "R")
 @number_option("--batch-size", COUNT, 4, "Comparisons in a step.")
 @number_option(

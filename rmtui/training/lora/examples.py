@@ -47,7 +47,7 @@ T = TypeVar("T")
 
 GROUP_SIZE = 4
 """Up to this many examples on one image or prompt stay together, where they share their tokens."""
-_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 750, 3, 6
+_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 750, 3, 12
 MARGIN_SHARE = 0.9
 """Of the loss on a judge's label. The rest keeps the labels likely and the position bias small."""
 
